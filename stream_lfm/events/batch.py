@@ -1,0 +1,63 @@
+"""Checked events in columns: what every reader produces and the store takes."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Op(IntEnum):
+    RATE = 0
+    DELETE = 1
+    FORGET_USER = 2
+    SET_ITEM = 3
+
+
+class ItemDetails(NamedTuple):
+    """What a `set_item` changes; None leaves that field as it is."""
+
+    title: str | None = None
+    tags: tuple[str, ...] | None = None
+    available: bool | None = None
+
+
+class Reject(NamedTuple):
+    """A record that was set aside."""
+
+    position: int  # Kafka offset, row of a file, or index in a request
+    kind: str  # one of a small fixed set, fit to be a metric label
+    reason: str
+    raw: bytes
+    time: int = 0  # the record's own time in microseconds, which a replay falls back on
+    user: str | None = None  # where it could be read
+
+
+class Span(NamedTuple):
+    """The positions [start, end) of a named source, such as a Kafka partition or a file."""
+
+    source: str
+    start: int
+    end: int
+
+
+@dataclass
+class EventBatch:
+    """Events of one source, in the source's order."""
+
+    user_ids: list[str]  # distinct
+    item_ids: list[str]  # distinct
+    op: NDArray[np.int8]
+    user: NDArray[np.int32]  # index into user_ids; -1 for set_item
+    item: NDArray[np.int32]  # index into item_ids; -1 for forget_user
+    value: NDArray[np.float64]  # rating, or implicit weight; finite
+    time: NDArray[np.int64]  # microseconds since 1970
+    position: NDArray[np.int64]  # ascending
+    event_ids: dict[int, str] = field(default_factory=dict)  # by row
+    details: dict[int, ItemDetails] = field(default_factory=dict)  # by row, for set_item
+    rejects: list[Reject] = field(default_factory=list)
+    span: Span | None = None  # where set, the store applies each position exactly once
+
+    def __len__(self) -> int:
+        return len(self.op)

@@ -1,0 +1,14 @@
+"""Every setting, under one flat set of names."""
+
+from dataclasses import dataclass
+
+from stream_lfm.settings.fields import FieldSettings
+from stream_lfm.settings.http import HttpSettings
+from stream_lfm.settings.kafka import KafkaSettings
+from stream_lfm.settings.model import ModelSettings
+from stream_lfm.settings.store import StoreSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(HttpSettings, ModelSettings, FieldSettings, KafkaSettings, StoreSettings):
+    pass

@@ -1,0 +1,35 @@
+"""Where the store is, and what shapes it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from stream_lfm.settings.option import option
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreSettings:
+    redis_url: str | None = option(
+        None, "Redis address; unset means the local Redis of the data directory.", secret=True
+    )
+    namespace: str = option("default", "Name that keeps this model apart from others in one Redis.")
+    feedback: Literal["ratings", "implicit"] | None = option(
+        None, "Kind of feedback; unset means what the store holds, or ratings for a new one."
+    )
+    shards: int | None = option(
+        None,
+        "Number of store shards; unset means what the store has, or 8 for a new one.",
+        minimum=1,
+        maximum=1024,
+    )
+    data_dir: str | None = option(
+        None, "Folder of the local Redis and Kafka; unset means the user data folder."
+    )
+    cache_mb: int = option(256, "Most memory a worker spends on cached user factors.", minimum=1)
+    auto_retrain: bool = option(True, "Retrain whenever the number of ratings has doubled.")
+    deletion_memory: float = option(
+        30 * 86400.0,
+        "How long a delete or a forgotten user keeps older events out.",
+        duration=True,
+        minimum=0,
+    )
+    event_id_memory: float = option(86400.0, "How long an event_id is remembered.", duration=True, minimum=0)
