@@ -1,0 +1,84 @@
+"""Compilation of numba kernels: on first use, without the GIL, and cached on disk."""
+
+import functools
+import logging
+import threading
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numba
+from numba.core import event, types
+
+log = logging.getLogger(__name__)
+
+# Sums may be reordered and fused, but NaN and infinity keep their meaning: kernels test for them.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+_first_use = threading.Lock()
+
+# For the parts of a kernel, which Python never calls.
+subroutine = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+
+
+def reads(dtype: types.Type, dimensions: int = 1, layout: str = "C") -> types.Array:
+    """The type of an array argument that may be read-only. Layout "A" takes column views too."""
+    return types.Array(dtype, dimensions, layout, readonly=True)
+
+
+def kernel(
+    signature: tuple[types.Type, ...] | None = None, uses: Sequence[ModuleType] = ()
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Decorate a function that Python calls. With a `signature` it is compiled for that alone.
+
+    `uses` lists the other modules compiled into it, since numba's cache watches only its own file.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = None
+
+        @functools.wraps(function)
+        def call(*arguments: Any) -> Any:
+            nonlocal compiled
+            if compiled is None:
+                with _first_use:
+                    compiled = compiled or _compile(function, signature, uses)
+            return compiled(*arguments)
+
+        return call
+
+    return decorate
+
+
+def _compile(
+    function: Callable[..., Any], signature: tuple[types.Type, ...] | None, uses: Sequence[ModuleType]
+) -> Callable[..., Any]:
+    sources = b"".join(Path(str(module.__file__)).read_bytes() for module in uses)
+    function.__qualname__ += f"_{zlib.crc32(sources):x}"  # numba names the cache file after this
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    try:
+        compiled.enable_caching()  # beside the source, else in the user's cache folder
+    except RuntimeError:
+        log.warning("No writable folder for compiled code; set NUMBA_CACHE_DIR to start faster.")
+    if signature:
+        compiled.compile(signature)
+        compiled.disable_compile()
+    return compiled
+
+
+class _Announcer(event.Listener):
+    """Logs one line when the first kernel is missing from the disk cache."""
+
+    announced = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.announced and started.data["dispatcher"].py_func.__module__.startswith("stream_lfm."):
+            self.announced = True
+            log.info("Compiling numerical code for this machine; later runs reuse it.")
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())

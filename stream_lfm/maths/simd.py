@@ -1,0 +1,153 @@
+"""Explicit float32 vectors and raw pointers for numba kernels.
+
+Left to the auto-vectoriser, loops over 32 or 64 floats run several times slower. These intrinsics
+emit portable LLVM vector operations, which LLVM lowers to the host's instructions. Nothing here
+checks bounds.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, codegen, types
+from numba.extending import intrinsic, models, register_model
+
+_features = vars(numba.config)["CPU_FEATURES"]
+_features = (codegen.get_host_cpu_features() if _features is None else _features).split(",")
+LANES = 16 if "+avx512f" in _features else 8 if "+avx" in _features else 4
+CACHE_LINE_FLOATS = 16
+
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INT32 = ir.IntType(32)
+_INTS = ir.VectorType(_INT32, LANES)
+_FUSABLE = ("contract",)
+
+
+class _VectorType(types.Type):
+    pass
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: types.Type) -> None:
+        super().__init__(manager, numba_type, FLOATS)
+
+
+VECTOR = _VectorType(f"float32x{LANES}")
+POINTER = types.CPointer(types.float32)
+Vector = Pointer = Any  # for annotations
+
+
+def operation(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Turn `emit(builder, *llvm_values)` into a function that kernels can call."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> Any:
+            packed = cgutils.unpack_tuple(builder, arguments[0])
+            values = [
+                context.cast(builder, value, given, wanted)
+                for value, given, wanted in zip(packed, _.args[0], signature.args, strict=True)
+            ]
+            result = emit(builder, *values)
+            return context.get_dummy_value() if result is None else result
+
+        def declare(typing_context: Any, *arguments: types.Type) -> Any:
+            return signature.return_type(types.StarArgTuple(arguments)), generate
+
+        declare.__name__, declare.__doc__ = emit.__name__, emit.__doc__
+        return intrinsic(declare)
+
+    return decorate
+
+
+def _call(builder: ir.IRBuilder, name: str, returns: ir.Type, *values: Any, flags: Any = ()) -> Any:
+    signature = ir.FunctionType(returns, [value.type for value in values])
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    return builder.call(function, values, fastmath=flags)
+
+
+def _vector_at(builder: ir.IRBuilder, pointer: Any, offset: Any, vector: ir.Type = FLOATS) -> Any:
+    return builder.bitcast(builder.gep(pointer, [offset]), vector.as_pointer())
+
+
+def emit_load(builder: ir.IRBuilder, pointer: Any, offset: Any) -> Any:
+    return builder.load(_vector_at(builder, pointer, offset), align=4)
+
+
+def emit_store(builder: ir.IRBuilder, pointer: Any, offset: Any, vector: Any) -> None:
+    builder.store(vector, _vector_at(builder, pointer, offset), align=4)
+
+
+def emit_splat(builder: ir.IRBuilder, value: Any) -> Any:
+    blank = ir.VectorType(value.type, LANES)(ir.Undefined)
+    return builder.shuffle_vector(builder.insert_element(blank, value, _INT32(0)), blank, _INTS(None))
+
+
+def emit_fma(builder: ir.IRBuilder, a: Any, b: Any, c: Any) -> Any:
+    return builder.fadd(builder.fmul(a, b, flags=_FUSABLE), c, flags=_FUSABLE)
+
+
+def _lanes(builder: ir.IRBuilder, comparison: str, bound: Any) -> Any:
+    numbers = _INTS([_INT32(lane) for lane in range(LANES)])
+    return builder.icmp_signed(comparison, numbers, emit_splat(builder, builder.trunc(bound, _INT32)))
+
+
+load = operation(VECTOR(POINTER, types.intp))(emit_load)
+store = operation(types.void(POINTER, types.intp, VECTOR))(emit_store)
+splat = operation(VECTOR(types.float32))(emit_splat)
+fma = operation(VECTOR(VECTOR, VECTOR, VECTOR))(emit_fma)
+
+
+@operation(VECTOR(VECTOR, VECTOR))
+def add(builder: ir.IRBuilder, a: Any, b: Any) -> Any:
+    return builder.fadd(a, b)
+
+
+@operation(VECTOR(VECTOR, VECTOR))
+def multiply(builder: ir.IRBuilder, a: Any, b: Any) -> Any:
+    return builder.fmul(a, b)
+
+
+@operation(types.float32(VECTOR))
+def total(builder: ir.IRBuilder, vector: Any) -> Any:
+    name = f"llvm.vector.reduce.fadd.v{LANES}f32"
+    return _call(builder, name, ir.FloatType(), ir.FloatType()(-0.0), vector, flags=("reassoc",))
+
+
+@operation(VECTOR(POINTER, types.intp, types.intp))
+def load_first(builder: ir.IRBuilder, pointer: Any, offset: Any, count: Any) -> Any:
+    """Load at most `count` floats, touching no memory beyond them; the other lanes are zero."""
+    source, wanted = _vector_at(builder, pointer, offset), _lanes(builder, "<", count)
+    return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", FLOATS, source, _INT32(4), wanted, FLOATS(None))
+
+
+@operation(VECTOR(VECTOR, types.intp, types.float32))
+def with_lane(builder: ir.IRBuilder, vector: Any, lane: Any, value: Any) -> Any:
+    """The vector with one lane replaced; unchanged if there is no such lane."""
+    return builder.select(_lanes(builder, "==", lane), emit_splat(builder, value), vector)
+
+
+@operation(POINTER(POINTER, types.intp))
+def advance(builder: ir.IRBuilder, pointer: Any, offset: Any) -> Any:
+    return builder.gep(pointer, [offset])
+
+
+@operation(POINTER(types.uintp))
+def pointer_to(builder: ir.IRBuilder, address: Any) -> Any:
+    """A pointer from `array.ctypes.data`. It does not keep the array alive."""
+    return builder.inttoptr(address, ir.FloatType().as_pointer())
+
+
+@operation(types.void(POINTER, types.intp))
+def prefetch(builder: ir.IRBuilder, pointer: Any, offset: Any) -> None:
+    for_reading, keep_close, data = _INT32(0), _INT32(3), _INT32(1)
+    _call(
+        builder,
+        "llvm.prefetch.p0",
+        ir.VoidType(),
+        builder.gep(pointer, [offset]),
+        for_reading,
+        keep_close,
+        data,
+    )
