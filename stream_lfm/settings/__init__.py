@@ -11,4 +11,8 @@ from stream_lfm.settings.store import StoreSettings
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(HttpSettings, ModelSettings, FieldSettings, KafkaSettings, StoreSettings):
-    pass
+    def __post_init__(self) -> None:
+        # A section may define `check` for rules that span its settings.
+        for section in Settings.__bases__:
+            if check := vars(section).get("check"):
+                check(self)

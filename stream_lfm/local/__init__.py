@@ -1,0 +1,1 @@
+"""Redis and Kafka on this machine, with no Docker and no root."""
