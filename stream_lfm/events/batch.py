@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -61,3 +62,31 @@ class EventBatch:
 
     def __len__(self) -> int:
         return len(self.op)
+
+    def take(self, rows: NDArray[np.intp]) -> "EventBatch":
+        """These rows, with only the ids they use; rejects and span carry over."""
+        user_ids, user = _used(self.user_ids, self.user[rows])
+        item_ids, item = _used(self.item_ids, self.item[rows])
+        moved = list(enumerate(rows.tolist())) if self.event_ids or self.details else []
+        return EventBatch(
+            user_ids,
+            item_ids,
+            self.op[rows],
+            user,
+            item,
+            self.value[rows],
+            self.time[rows],
+            self.position[rows],
+            {new: self.event_ids[old] for new, old in moved if old in self.event_ids},
+            {new: self.details[old] for new, old in moved if old in self.details},
+            self.rejects,
+            self.span,
+        )
+
+
+def _used(ids: list[str], codes: NDArray[np.int32]) -> tuple[list[str], NDArray[np.int32]]:
+    used = np.zeros(len(ids) + 1, np.bool_)  # the last slot stands for -1
+    used[codes] = True
+    renumbered = np.cumsum(used, dtype=np.int32) - 1
+    renumbered[-1] = -1
+    return list(compress(ids, used.tolist())), renumbered[codes]

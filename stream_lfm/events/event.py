@@ -1,0 +1,24 @@
+"""The event that Python callers build."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+
+class Event(msgspec.Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
+    """One rating, delete, forgotten user or catalogue change. It is checked when it is ingested.
+
+    `timestamp` is in epoch seconds, milliseconds or microseconds, or a date; unset means now.
+    """
+
+    op: Literal["rate", "delete", "forget_user", "set_item"] = "rate"
+    user: str | int | None = None
+    item: str | int | None = None
+    rating: float | None = None
+    timestamp: float | str | datetime | None = None
+    event_id: str | int | None = None
+    title: str | None = None
+    tags: Sequence[str] | None = None
+    available: bool | None = None
