@@ -55,7 +55,7 @@ def _compile(
     function: Callable[..., Any], signature: tuple[types.Type, ...] | None, uses: Sequence[ModuleType]
 ) -> Callable[..., Any]:
     sources = b"".join(Path(str(module.__file__)).read_bytes() for module in uses)
-    function.__qualname__ += f"_{zlib.crc32(sources):x}"  # numba names the cache file after this
+    function.__qualname__ = f"{function.__name__}_{zlib.crc32(sources):x}"  # names the cache file
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
     try:
         compiled.enable_caching()  # beside the source, else in the user's cache folder

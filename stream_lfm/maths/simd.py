@@ -13,6 +13,8 @@ from llvmlite import ir
 from numba.core import cgutils, codegen, types
 from numba.extending import intrinsic, models, register_model
 
+from stream_lfm.maths.jit import subroutine
+
 _features = vars(numba.config)["CPU_FEATURES"]
 _features = (codegen.get_host_cpu_features() if _features is None else _features).split(",")
 LANES = 16 if "+avx512f" in _features else 8 if "+avx" in _features else 4
@@ -122,6 +124,13 @@ def load_first(builder: ir.IRBuilder, pointer: Any, offset: Any, count: Any) -> 
     return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", FLOATS, source, _INT32(4), wanted, FLOATS(None))
 
 
+@operation(VECTOR(types.uintp, types.intp))
+def load_int8(builder: ir.IRBuilder, address: Any, offset: Any) -> Any:
+    """Load signed bytes as floats."""
+    source = builder.inttoptr(builder.add(address, offset), ir.VectorType(ir.IntType(8), LANES).as_pointer())
+    return builder.sitofp(builder.load(source, align=1), FLOATS)
+
+
 @operation(VECTOR(VECTOR, types.intp, types.float32))
 def with_lane(builder: ir.IRBuilder, vector: Any, lane: Any, value: Any) -> Any:
     """The vector with one lane replaced; unchanged if there is no such lane."""
@@ -151,3 +160,14 @@ def prefetch(builder: ir.IRBuilder, pointer: Any, offset: Any) -> None:
         keep_close,
         data,
     )
+
+
+@subroutine
+def dot(a: Pointer, b: Pointer, size: int) -> float:
+    products = splat(0)
+    whole = size & -LANES
+    for column in range(0, whole, LANES):
+        products = fma(load(a, column), load(b, column), products)
+    if whole < size:
+        products = fma(load_first(a, whole, size - whole), load_first(b, whole, size - whole), products)
+    return total(products)

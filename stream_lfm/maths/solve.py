@@ -1,7 +1,10 @@
 """The one weighted ridge regression behind every row solve, live or batch."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
-from numba import boolean, float32, int32, int64
+from numba import boolean, float32, int32, int64, types
 from numpy.typing import NDArray
 
 from stream_lfm.maths import simd, tiles
@@ -17,12 +20,26 @@ _NO_VALUES = np.empty(0, np.float32)
 _NO_GRAM = np.empty((0, 0), np.float32)
 
 
+class TargetMap(NamedTuple):
+    """An entry's target is `scale * value + shift`, clipped."""
+
+    scale: float = 1.0
+    shift: float = 0.0
+    low: float = -math.inf
+    high: float = math.inf
+
+
+AS_GIVEN = TargetMap()
+TARGET_MAP = types.UniTuple(types.float64, 4)
+
+
 def solve_rows(
     factors: Floats,
     indptr: NDArray[np.int64],
     other: NDArray[np.int32],
-    targets: Floats,
+    values: Floats,
     *,
+    target: TargetMap = AS_GIVEN,
     ridge: float | Floats,
     ridge_per_entry: float = 0.0,
     weights: Floats | None = None,
@@ -32,15 +49,15 @@ def solve_rows(
 ) -> Floats:
     """Solve (G + sum_j w_j y_j y_j' + R) x = sum_j w_j t_j y_j for each CSR row.
 
-    Row r has the entries j in indptr[r]:indptr[r + 1], with y_j = factors[other[j]]. `factors` and `out`
-    may be column views of wider tables. R is diagonal: `ridge` (one value, or one per row) plus
-    `ridge_per_entry` times the row's entry count. With `bias_ridge` the last column is a bias: it is
-    subtracted from t_j, reads as 1 in y_j, and has that value in R.
+    Row r has the entries j in indptr[r]:indptr[r + 1], with y_j = factors[other[j]] and t_j made from
+    values[j] by `target`. `factors` and `out` may be column views of wider tables. R is diagonal: `ridge`
+    (one value, or one per row) plus `ridge_per_entry` times the row's entry count. With `bias_ridge` the
+    last column is a bias: it is subtracted from t_j, reads as 1 in y_j, and has that value in R.
 
     A row with no entries, or whose solution is not finite, comes out as zeros.
     """
     factors = float_rows(factors)
-    indptr, other, targets, weights = checked_entries(indptr, other, targets, weights)
+    indptr, other, values, weights = checked_entries(indptr, other, values, weights)
     count, size = len(indptr) - 1, factors.shape[1]
     solved = np.empty((count, size), np.float32) if out is None else out
     shared = _NO_GRAM if gram is None else np.ascontiguousarray(gram, np.float32)
@@ -50,7 +67,8 @@ def solve_rows(
     if gram is not None and gram.shape != (size, size):
         raise ValueError(f"gram must be {size} x {size}")
     bias = (bias_ridge is not None, float(bias_ridge or 0))
-    problem = (factors, indptr, other, targets, weights, shared, ridges, float(ridge_per_entry), *bias)
+    entries = (indptr, other, values, weights, tuple(map(float, target)))
+    problem = (factors, *entries, shared, ridges, float(ridge_per_entry), *bias)
     bounds = split_rows(indptr, entry_ns=4 + size * size / 200, row_ns=size * size)
     if not all(run_chunks(lambda start, stop: _solve_range(*problem, solved, start, stop), bounds)):
         raise IndexError("an entry lies outside its arrays or names a row that the factors lack")
@@ -81,17 +99,23 @@ def float_rows(factors: NDArray[np.floating]) -> Floats:
 
 
 def checked_entries(
-    indptr: NDArray[np.integer], other: NDArray[np.integer], targets: Floats, weights: Floats | None
+    indptr: NDArray[np.integer], other: NDArray[np.integer], values: Floats, weights: Floats | None
 ) -> tuple[NDArray[np.int64], NDArray[np.int32], Floats, Floats]:
     """CSR arrays in the types that kernels take. No weights becomes an empty array."""
-    if len(targets) != len(other) or (weights is not None and len(weights) != len(other)):
-        raise ValueError("there must be one target and one weight for each entry")
+    if len(values) != len(other) or (weights is not None and len(weights) != len(other)):
+        raise ValueError("there must be one value and one weight for each entry")
     return (
         np.ascontiguousarray(indptr, np.int64),
         np.ascontiguousarray(other, np.int32),
-        np.ascontiguousarray(targets, np.float32),
+        np.ascontiguousarray(values, np.float32),
         _NO_VALUES if weights is None else np.ascontiguousarray(weights, np.float32),
     )
+
+
+@subroutine
+def target_of(value: float, target: TargetMap) -> np.float32:
+    scale, shift, low, high = target
+    return np.float32(min(max(scale * value + shift, low), high))
 
 
 @subroutine
@@ -109,7 +133,7 @@ def _add_rows(vector: Pointer, rows: Pointer, scales: Pointer, count: int, width
 
 @kernel(
     (
-        *(reads(float32, 2, "A"), reads(int64), reads(int32), reads(float32), reads(float32)),
+        *(reads(float32, 2, "A"), reads(int64), reads(int32), reads(float32), reads(float32), TARGET_MAP),
         *(reads(float32, 2), reads(float32), float32, boolean, float32, float32[:, :], int64, int64),
     ),
     uses=(simd, tiles),
@@ -118,8 +142,9 @@ def _solve_range(
     factors: Floats,
     indptr: NDArray[np.int64],
     other: NDArray[np.int32],
-    targets: Floats,
+    values: Floats,
     weights: Floats,
+    target: TargetMap,
     gram: Floats,
     ridges: Floats,
     ridge_per_entry: float,
@@ -174,7 +199,8 @@ def _solve_range(
                 y = advance(table, number * table_stride)
                 upcoming = other[np.uint64(min(first + e + _PREFETCH_AHEAD, len(other) - 1))] * table_stride
                 weight = weights[entry] if weighted else np.float32(1)
-                scales[e] = weight * (targets[entry] - y[size - 1] if has_bias else targets[entry])
+                wanted = target_of(values[entry], target)
+                scales[e] = weight * (wanted - y[size - 1] if has_bias else wanted)
                 for column in range(0, width, LANES):
                     simd.prefetch(table, upcoming + column)
                     if column < last:
