@@ -22,7 +22,7 @@ _TITLE_PARTS = {
     "Horror": (
         "The Haunting of, Screams from, The Curse of, Something Lives in, Nightfall at, The Dead of, "
         "Never Enter, Whispers in",
-        "Crow Manor, the Cellar, Ward Thirteen, the Old Crypt, Gallows Wood, the Attic, Black Marsh, the Morgue",
+        "Crow Manor, the Cellar, Ward 13, the Crypt, Gallows Wood, the Attic, Black Marsh, the Morgue",
     ),
     "Western": (
         "Showdown at, Riders of, The Sheriff of, Stagecoach to, Outlaws of, Six Guns for, High Sun over, "
@@ -41,9 +41,9 @@ _TITLE_PARTS = {
         "Canal Street, the Hotel Royal",
     ),
     "Fantasy": (
-        "The Dragon of, Wizards of, The Sword of, The Elf Queen of, A Spell for, The Lost Crown of, Quest for, "
+        "The Dragon of, Wizards of, The Sword of, The Elf Queen of, A Spell for, The Crown of, Quest for, "
         "The Griffin of",
-        "Emberfall, the Seven Towers, Silverwood, the Frost Realm, Moonvale, the Sunken Kingdom, Thornkeep, "
+        "Emberfall, the Seven Towers, Silverwood, the Frost Realm, Moonvale, the Sunken City, Thornkeep, "
         "the Mist Isles",
     ),
     "Documentary": (

@@ -32,6 +32,18 @@ _POM = f"""<project>
   </dependencies>
 </project>
 """
+_PEM_TO_TRUST_STORE = """import java.io.*;
+class Trust {
+  public static void main(String[] paths) throws Exception {
+    var store = java.security.KeyStore.getInstance("JKS");
+    store.load(null, null);
+    var reader = java.security.cert.CertificateFactory.getInstance("X.509");
+    for (var certificate : reader.generateCertificates(new FileInputStream(paths[0])))
+      store.setCertificateEntry("ca" + store.size(), certificate);
+    try (var out = new FileOutputStream(paths[1])) { store.store(out, new char[0]); }
+  }
+}
+"""
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +142,20 @@ def _fetch_kafka(folder: Path) -> None:
     maven, env = shutil.which("mvn"), dict(os.environ)
     if not maven or not _system_java():
         maven, env["JAVA_HOME"] = str(conda_prefix(*_CONDA_JAVA) / "bin" / "mvn"), str(_conda_java_home())
+        env["MAVEN_OPTS"] = " ".join([*_trust_options(folder), env.get("MAVEN_OPTS", "")])
     log.info("Fetching Apache Kafka %s with Maven into %s (first run only)", KAFKA_VERSION, _cache())
     (folder / "pom.xml").write_text(_POM)
     options = ["--batch-mode", "--strict-checksums", "-DincludeScope=runtime", "-DoutputDirectory=libs"]
     run_tool([maven, *options, _COPY_JARS], folder, f"Maven could not fetch Kafka {KAFKA_VERSION}", env)
+
+
+def _trust_options(folder: Path) -> list[str]:
+    """conda-forge's Java brings its own list of authorities, without a company proxy's; use the machine's."""
+    import ssl
+
+    if not (authorities := ssl.get_default_verify_paths().cafile):
+        return []
+    (folder / "Trust.java").write_text(_PEM_TO_TRUST_STORE)
+    command = [str(java_program()), "Trust.java", authorities, "trust.jks"]
+    run_tool(command, folder, f"Java could not read the certificates in {authorities}")
+    return ["-Djavax.net.ssl.trustStore=trust.jks"]
