@@ -1,7 +1,10 @@
-"""How to reach Kafka."""
+"""How to reach Kafka, and how the topic is read."""
 
+import re
 from dataclasses import dataclass
+from typing import Literal
 
+from stream_lfm.errors import UsageError
 from stream_lfm.settings.option import option
 
 
@@ -9,3 +12,35 @@ from stream_lfm.settings.option import option
 class KafkaSettings:
     kafka_servers: str | None = option(None, "Kafka bootstrap servers, separated by commas.")
     topic: str = option("ratings", "Topic that holds the events.")
+    topic_partitions: int = option(
+        6, "Partitions of a topic that has to be created.", minimum=1, maximum=10_000
+    )
+    dead_letter_topic: str | None = option(None, "Topic that gets a copy of each record set aside.")
+    kafka_group: str | None = option(None, "Consumer group; unset means stream-lfm.NAMESPACE.TOPIC.")
+    kafka_session_timeout: float = option(
+        10.0, "How long a silent worker keeps its partitions.", duration=True, minimum=1, maximum=1800
+    )
+    max_batch: int = option(200_000, "About how many records a worker applies at once at most.", minimum=1)
+    allow_compaction: bool = option(False, "Read on when compaction removed records before they were read.")
+    stop_if_unreadable: bool = option(True, "Stop if the first records of a topic all fail.")
+    kafka_tls: bool = option(False, "Speak TLS to Kafka; giving a CA or certificate file implies it.")
+    kafka_ca_file: str | None = option(None, "PEM file of the brokers' CA; unset means the system's.")
+    kafka_cert_file: str | None = option(None, "PEM file of the client certificate.")
+    kafka_key_file: str | None = option(None, "PEM file of the client key, if not in the certificate file.")
+    kafka_key_password: str | None = option(None, "Password of the client key.", secret=True)
+    kafka_username: str | None = option(None, "SASL user name; giving one turns SASL on.")
+    kafka_password: str | None = option(None, "SASL password.", secret=True)
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = option(
+        "PLAIN", "SASL mechanism."
+    )
+
+    def check(self) -> None:
+        for name, topic in (("topic", self.topic), ("dead_letter_topic", self.dead_letter_topic)):
+            if topic is not None and not re.fullmatch(r"(?!\.\.?$)[\w.-]{1,249}", topic, re.ASCII):
+                raise UsageError(f"{name}: {topic!r} must be 1 to 249 letters, digits, '.', '_' or '-'")
+        if self.dead_letter_topic == self.topic:
+            raise UsageError("dead_letter_topic must differ from topic, or rejects would circle forever")
+        if bool(self.kafka_username) != bool(self.kafka_password):
+            raise UsageError("kafka_username and kafka_password must be set together")
+        if self.kafka_key_file and not self.kafka_cert_file:
+            raise UsageError("kafka_key_file needs kafka_cert_file")
