@@ -66,8 +66,8 @@ class ALS:
         items[:] = self._start(head, by_item)
         self.history = []
         for iteration in range(1, self.iterations + 1):
-            half_iteration(head, users, items, by_user, user_weights)
-            half_iteration(head, items, users, by_item, item_weights)
+            self._half_iteration(head, users, items, by_user, user_weights)
+            self._half_iteration(head, items, users, by_item, item_weights)
             loss, rmse = measure_fit(head, users, items, *by_user, user_weights)
             self.history.append({"iteration": iteration, "loss": loss, "rmse": rmse * self.scale})
         return self
@@ -109,10 +109,15 @@ class ALS:
             start[:, -1] = 0
         return start * (np.diff(by_item.indptr) > 0)[:, None]
 
-
-def half_iteration(
-    head: heads.Head, rows: Floats, opposite: Floats, entries: Entries, weights: Floats | None
-) -> None:
-    """Re-solve one side in place against the other."""
-    gram = gram_of(opposite) if head.unobserved else None
-    head.solve(opposite, *entries, weights=weights, gram=gram, other_count=len(opposite), out=rows)
+    def _half_iteration(
+        self, head: heads.Head, rows: Floats, opposite: Floats, entries: Entries, weights: Floats | None
+    ) -> None:
+        head.solve(
+            opposite,
+            *entries,
+            weights=weights,
+            gram=gram_of(opposite) if head.unobserved else None,
+            other_count=len(opposite),
+            out=rows,
+            refine=not self.textbook,
+        )

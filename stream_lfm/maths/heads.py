@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.maths.solve import AS_GIVEN, Floats, TargetMap, solve_rows
+from stream_lfm.maths.problem import AS_GIVEN, Floats, TargetMap
+from stream_lfm.maths.solve import solve_rows
 
 
 class Head(NamedTuple):
@@ -35,6 +36,7 @@ class Head(NamedTuple):
         gram: NDArray[np.floating] | None = None,
         other_count: int = 0,
         out: Floats | None = None,
+        refine: bool = False,
     ) -> Floats:
         """Solve CSR rows against the other side. A head with `unobserved` needs its Y'Y and row count."""
         return solve_rows(
@@ -49,6 +51,7 @@ class Head(NamedTuple):
             gram=None if gram is None else self.unobserved * gram,
             bias_ridge=self.bias_ridge,
             out=out,
+            refine=refine,
         )
 
 

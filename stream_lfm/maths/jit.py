@@ -20,6 +20,7 @@ _first_use = threading.Lock()
 
 # For the parts of a kernel, which Python never calls.
 subroutine = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+inlined = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
 
 
 def reads(dtype: types.Type, dimensions: int = 1, layout: str = "C") -> types.Array:

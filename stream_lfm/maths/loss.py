@@ -3,14 +3,17 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import boolean, float32, float64, int32, int64
+from numba import boolean, float32, int64
 from numpy.typing import NDArray
 
-from stream_lfm.maths import simd, solve
+from stream_lfm.maths import groups, problem, simd
+from stream_lfm.maths.gram import gram_of
+from stream_lfm.maths.groups import GROUP
 from stream_lfm.maths.heads import Head
 from stream_lfm.maths.jit import kernel, reads
 from stream_lfm.maths.parallel import run_chunks, split_rows
-from stream_lfm.maths.solve import Floats, TargetMap, checked_entries, float_rows, gram_of, target_of
+from stream_lfm.maths.problem import OUT_OF_RANGE, Floats, TargetMap, entry_arguments, float_rows
+from stream_lfm.maths.simd import CACHE_LINE_FLOATS, LANES, advance
 
 
 class Fit(NamedTuple):
@@ -29,38 +32,37 @@ def measure_fit(
 ) -> Fit:
     """Measure both tables against the entries, which are given by user."""
     users, items = float_rows(users), float_rows(items)
-    indptr, other, values, weights = checked_entries(indptr, other, values, weights)
+    entries = entry_arguments(indptr, other, values, weights, head.target)
     if users.shape != (len(indptr) - 1, items.shape[1]):
         raise ValueError("there must be one row of factors for each user, as wide as the items' rows")
-    problem = (users, items, indptr, other, values, weights, tuple(map(float, head.target)))
-    item_ridges = head.ridge_per_entry * _squared_norms(head, items)
+    has_bias = head.bias_ridge is not None
+    user_norms, item_norms = _squared_norms(users, has_bias), _squared_norms(items, has_bias)
     sums = run_chunks(
-        lambda start, stop: _sum_errors(*problem, item_ridges, head.bias_ridge is not None, start, stop),
-        split_rows(indptr, entry_ns=2 + items.shape[1] / 16, row_ns=10),
+        lambda start, stop: _sum_errors(users, items, *entries, item_norms, has_bias, start, stop),
+        split_rows(entries[0], entry_ns=1 + items.shape[1] / 32, row_ns=30),
     )
-    loss, squared_error = np.sum(sums, axis=0).tolist()
-    loss += head.ridge_per_entry * float((np.diff(indptr) * _squared_norms(head, users)).sum())
-    for own, opposite in ((users, items), (items, users)):
-        loss += head.base_ridge(len(opposite)) * float(_squared_norms(head, own).sum())
+    if any(squared_error < 0 for _, squared_error, _ in sums):
+        raise IndexError(OUT_OF_RANGE)
+    loss, squared_error, item_norms_by_entry = np.sum(sums, axis=0).tolist()
+    loss += head.ridge_per_entry * (float((np.diff(indptr) * user_norms).sum()) + item_norms_by_entry)
+    for own, norms, opposite in ((users, user_norms, items), (items, item_norms, users)):
+        loss += head.base_ridge(len(opposite)) * float(norms.sum(dtype=np.float64))
         if head.bias_ridge is not None:
             loss += head.bias_ridge * float(np.square(own[:, -1], dtype=np.float64).sum())
     if head.unobserved:
         loss += head.unobserved * float((gram_of(users) * gram_of(items)).sum())
-    entries = max(int(indptr[-1] - indptr[0]), 1)
-    return Fit(loss / entries, (squared_error / entries) ** 0.5)
+    count = max(int(indptr[-1] - indptr[0]), 1)
+    return Fit(loss / count, (squared_error / count) ** 0.5)
 
 
-def _squared_norms(head: Head, table: Floats) -> NDArray[np.float64]:
-    factors = table if head.bias_ridge is None else table[:, :-1]
-    return np.einsum("ij,ij->i", factors, factors).astype(np.float64)
+def _squared_norms(table: Floats, has_bias: bool) -> Floats:
+    factors = table[:, :-1] if has_bias else table
+    return np.einsum("ij,ij->i", factors, factors)
 
 
 @kernel(
-    (
-        *(reads(float32, 2, "A"), reads(float32, 2, "A"), reads(int64), reads(int32), reads(float32)),
-        *(reads(float32), solve.TARGET_MAP, reads(float64), boolean, int64, int64),
-    ),
-    uses=(simd, solve),
+    (problem.TABLE, problem.TABLE, *problem.ENTRIES, reads(float32), boolean, int64, int64),
+    uses=(simd, groups, problem),
 )
 def _sum_errors(
     users: Floats,
@@ -70,24 +72,49 @@ def _sum_errors(
     values: Floats,
     weights: Floats,
     target: TargetMap,
-    item_ridges: NDArray[np.float64],
+    item_norms: Floats,
     has_bias: bool,
     start: int,
     stop: int,
-) -> tuple[float, float]:
-    """Over rows start:stop, the weighted squared error plus each entry's item ridge, and the plain one."""
-    size = items.shape[1] - has_bias
-    user_table, item_table = simd.pointer_to(users.ctypes.data), simd.pointer_to(items.ctypes.data)
-    loss = squared_error = 0.0
+) -> tuple[float, float, float]:
+    """Sums over the entries of rows start:stop: weighted squared error, squared error, and `item_norms`.
+
+    They are negative if an index is out of range.
+    """
+    size = items.shape[1]
+    width = (size + LANES - 1) & -LANES
+    table, table_stride = simd.pointer_to(items.ctypes.data), items.strides[0] >> 2
+    user_table, user_stride = simd.pointer_to(users.ctypes.data), users.strides[0] >> 2
+    longest = groups.longest_row(indptr, start, stop, len(other))
+    if longest < 0:
+        return -1.0, -1.0, -1.0
+    room = longest + LANES
+    scratch = np.empty(width + 4 * room + CACHE_LINE_FLOATS, np.float32)
+    x = simd.aligned_pointer_to(scratch.ctypes.data)
+    numbers, targets = advance(x, width), advance(x, width + room)
+    entry_weights, predictions = advance(x, width + 2 * room), advance(x, width + 3 * room)
+
+    weighted_error = squared_error = norms = 0.0
     for row in range(start, stop):
-        x = simd.advance(user_table, row * (users.strides[0] >> 2))
-        for entry in range(max(indptr[row], 0), min(indptr[row + 1], len(other))):
-            item = other[entry]
-            if item < 0 or item >= len(items):
-                return np.nan, np.nan
-            y = simd.advance(item_table, item * (items.strides[0] >> 2))
-            predicted = simd.dot(x, y, size) + (x[size] + y[size] if has_bias else np.float32(0))
-            error = np.float64(target_of(values[entry], target) - predicted) ** 2
+        begin, count = indptr[row], indptr[row + 1] - indptr[row]
+        if not count:
+            continue
+        if not groups.stage(
+            other, values, weights, target, begin, count, len(items), numbers, targets, entry_weights
+        ):
+            return -1.0, -1.0, -1.0
+        for column in range(0, width, LANES):
+            simd.store(x, column, simd.load_first(user_table, row * user_stride + column, size - column))
+        own_bias = np.float32(0)
+        if has_bias:
+            own_bias, x[size - 1] = x[size - 1], 1
+        for e in range(0, count, GROUP):
+            simd.store(
+                predictions, e, groups.dots(groups.rows_at(table, table_stride, advance(numbers, e)), x, size)
+            )
+        for e in range(count):
+            error = np.float64(targets[e] - own_bias - predictions[e]) ** 2
             squared_error += error
-            loss += (weights[entry] * error if len(weights) else error) + item_ridges[item]
-    return loss, squared_error
+            weighted_error += entry_weights[e] * error
+            norms += item_norms[np.uint32(simd.as_int32(numbers)[e])]
+    return weighted_error, squared_error, norms + 0 * scratch.size  # keeps the scratch array alive until here

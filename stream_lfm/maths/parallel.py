@@ -44,6 +44,12 @@ def split_rows(indptr: NDArray[np.int64], entry_ns: float, row_ns: float) -> lis
     return sorted({0, count, *np.minimum(cuts, count).tolist()})
 
 
+def split_evenly(count: int, row_ns: float) -> list[int]:
+    """Bounds that give each thread as many rows; one chunk if the job is small."""
+    chunks = max(1, min(int(count * row_ns / _SMALLEST_CHUNK_NS), THREADS))
+    return [count * chunk // chunks for chunk in range(chunks + 1)]
+
+
 def run_chunks(work: Callable[[int, int], Result], bounds: Sequence[int]) -> list[Result]:
     """Call `work(start, stop)` for each pair of neighbouring bounds; the results come in order."""
     count = len(bounds) - 1

@@ -6,7 +6,7 @@ checks bounds.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 from llvmlite import ir
@@ -21,8 +21,8 @@ LANES = 16 if "+avx512f" in _features else 8 if "+avx" in _features else 4
 CACHE_LINE_FLOATS = 16
 
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_INT32 = ir.IntType(32)
-_INTS = ir.VectorType(_INT32, LANES)
+INT32 = ir.IntType(32)
+INTS = ir.VectorType(INT32, LANES)
 _FUSABLE = ("contract",)
 
 
@@ -38,18 +38,18 @@ class _VectorModel(models.PrimitiveModel):
 
 VECTOR = _VectorType(f"float32x{LANES}")
 POINTER = types.CPointer(types.float32)
-Vector = Pointer = Any  # for annotations
+Pointer: TypeAlias = Any  # for annotations
 
 
 def operation(signature: Any) -> Callable[[Callable[..., Any]], Any]:
     """Turn `emit(builder, *llvm_values)` into a function that kernels can call."""
 
     def decorate(emit: Callable[..., Any]) -> Any:
-        def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: ir.IRBuilder, call: Any, arguments: Any) -> Any:
             packed = cgutils.unpack_tuple(builder, arguments[0])
             values = [
                 context.cast(builder, value, given, wanted)
-                for value, given, wanted in zip(packed, _.args[0], signature.args, strict=True)
+                for value, given, wanted in zip(packed, call.args[0], signature.args, strict=True)
             ]
             result = emit(builder, *values)
             return context.get_dummy_value() if result is None else result
@@ -83,7 +83,7 @@ def emit_store(builder: ir.IRBuilder, pointer: Any, offset: Any, vector: Any) ->
 
 def emit_splat(builder: ir.IRBuilder, value: Any) -> Any:
     blank = ir.VectorType(value.type, LANES)(ir.Undefined)
-    return builder.shuffle_vector(builder.insert_element(blank, value, _INT32(0)), blank, _INTS(None))
+    return builder.shuffle_vector(builder.insert_element(blank, value, INT32(0)), blank, INTS(None))
 
 
 def emit_fma(builder: ir.IRBuilder, a: Any, b: Any, c: Any) -> Any:
@@ -91,11 +91,18 @@ def emit_fma(builder: ir.IRBuilder, a: Any, b: Any, c: Any) -> Any:
 
 
 def _lanes(builder: ir.IRBuilder, comparison: str, bound: Any) -> Any:
-    numbers = _INTS([_INT32(lane) for lane in range(LANES)])
-    return builder.icmp_signed(comparison, numbers, emit_splat(builder, builder.trunc(bound, _INT32)))
+    numbers = INTS([INT32(lane) for lane in range(LANES)])
+    return builder.icmp_signed(comparison, numbers, emit_splat(builder, builder.trunc(bound, INT32)))
+
+
+def emit_load_first(builder: ir.IRBuilder, pointer: Any, offset: Any, count: Any) -> Any:
+    """Load at most `count` floats, touching no memory beyond them; the other lanes are zero."""
+    source, wanted = _vector_at(builder, pointer, offset), _lanes(builder, "<", count)
+    return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", FLOATS, source, INT32(4), wanted, FLOATS(None))
 
 
 load = operation(VECTOR(POINTER, types.intp))(emit_load)
+load_first = operation(VECTOR(POINTER, types.intp, types.intp))(emit_load_first)
 store = operation(types.void(POINTER, types.intp, VECTOR))(emit_store)
 splat = operation(VECTOR(types.float32))(emit_splat)
 fma = operation(VECTOR(VECTOR, VECTOR, VECTOR))(emit_fma)
@@ -115,13 +122,6 @@ def multiply(builder: ir.IRBuilder, a: Any, b: Any) -> Any:
 def total(builder: ir.IRBuilder, vector: Any) -> Any:
     name = f"llvm.vector.reduce.fadd.v{LANES}f32"
     return _call(builder, name, ir.FloatType(), ir.FloatType()(-0.0), vector, flags=("reassoc",))
-
-
-@operation(VECTOR(POINTER, types.intp, types.intp))
-def load_first(builder: ir.IRBuilder, pointer: Any, offset: Any, count: Any) -> Any:
-    """Load at most `count` floats, touching no memory beyond them; the other lanes are zero."""
-    source, wanted = _vector_at(builder, pointer, offset), _lanes(builder, "<", count)
-    return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", FLOATS, source, _INT32(4), wanted, FLOATS(None))
 
 
 @operation(VECTOR(types.uintp, types.intp))
@@ -148,9 +148,21 @@ def pointer_to(builder: ir.IRBuilder, address: Any) -> Any:
     return builder.inttoptr(address, ir.FloatType().as_pointer())
 
 
+@operation(POINTER(types.uintp))
+def aligned_pointer_to(builder: ir.IRBuilder, address: Any) -> Any:
+    """The first cache line within a scratch array that has CACHE_LINE_FLOATS to spare."""
+    rounded = builder.and_(builder.add(address, address.type(63)), address.type(-64))
+    return builder.inttoptr(rounded, ir.FloatType().as_pointer())
+
+
+@operation(types.CPointer(types.int32)(POINTER))
+def as_int32(builder: ir.IRBuilder, pointer: Any) -> Any:
+    return builder.bitcast(pointer, INT32.as_pointer())
+
+
 @operation(types.void(POINTER, types.intp))
 def prefetch(builder: ir.IRBuilder, pointer: Any, offset: Any) -> None:
-    for_reading, keep_close, data = _INT32(0), _INT32(3), _INT32(1)
+    for_reading, keep_close, data = INT32(0), INT32(3), INT32(1)
     _call(
         builder,
         "llvm.prefetch.p0",

@@ -16,6 +16,7 @@ from stream_lfm.maths.simd import LANES, POINTER, Pointer, advance, fma, load, m
 
 # A tile of three vectors by this many rows, with its operands, just fills the vector registers.
 TILE_ROWS = 8 if LANES == 16 else 4
+BLOCK = 64  # rows gathered at a time: they stay in the L1 cache while every tile passes over them
 
 # A pivot this far below its diagonal entry is float32 rounding noise.
 _NOISE = np.float32(1e-6)
@@ -47,6 +48,11 @@ def _tile_update(vectors: int) -> Any:
 
 
 _update_one, _update_two, _update_three = (_tile_update(vectors) for vectors in (1, 2, 3))
+
+
+@subroutine
+def stride_for(width: int) -> int:
+    return width + LANES if width % 128 == 0 else width  # long power-of-two rows would share cache sets
 
 
 @subroutine

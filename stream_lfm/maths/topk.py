@@ -6,17 +6,16 @@ from numpy.typing import NDArray
 
 from stream_lfm.maths import simd
 from stream_lfm.maths.jit import kernel, reads, subroutine
-from stream_lfm.maths.parallel import THREADS, run_chunks
+from stream_lfm.maths.parallel import run_chunks, split_evenly
+from stream_lfm.maths.problem import Floats, float_rows
 from stream_lfm.maths.simd import LANES
 from stream_lfm.maths.sketch import Sketch
-from stream_lfm.maths.solve import Floats, float_rows
 
 __all__ = ["Sketch", "search", "top_n"]
 
 Numbers = NDArray[np.int64]
 
 _BLOCK = 512  # rows sifted against one value of the threshold
-_FLOATS_PER_THREAD = 2_000_000
 _ROUNDING = np.float32(1e-4)  # far above the relative error of a float32 dot product of 256 terms
 _LOWEST = np.finfo(np.float32).min
 _NO_NUMBERS, _NO_FLOATS, _NO_MASK = np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.bool_)
@@ -69,10 +68,9 @@ def search(
         found = _scan(*problem, rows, scores, start, stop)
         return rows[:found], scores[:found]
 
-    chunks = min(THREADS, count * size // _FLOATS_PER_THREAD)
-    if chunks < 2:
-        return scan(0, count)
-    parts = run_chunks(scan, [count * chunk // chunks for chunk in range(chunks + 1)])
+    parts = run_chunks(scan, split_evenly(count, row_ns=1 + size / 32))
+    if len(parts) == 1:
+        return parts[0]
     rows, scores = (np.concatenate(column) for column in zip(*parts, strict=True))
     best = np.lexsort((rows if keys is None else keys[rows], -scores))[:n]
     return rows[best], scores[best]
