@@ -1,1 +1,1 @@
-"""The two-headed model, in memory: training, live row solves and scoring. No I/O."""
+"""The model: arrays in, arrays out. See docs/model.md."""

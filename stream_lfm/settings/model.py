@@ -11,3 +11,21 @@ class ModelSettings:
         None, "Factors per head; unset means as many as now, or 32.", minimum=1, maximum=256
     )
     iterations: int = option(10, "ALS iterations per retrain.", minimum=1, maximum=1000)
+    regularisation: float | None = option(
+        None,
+        "Multiple of the standard regularisation; unset means chosen from the data at each retrain.",
+        minimum=0.01,
+        maximum=100,
+    )
+    trending_weight: float | None = option(
+        None,
+        "Weight of trending items against personal taste; unset means chosen from the data at each retrain.",
+        minimum=0,
+        maximum=100,
+    )
+    half_life: float | None = option(
+        None, "Age at which a rating counts half; unset means ratings do not fade.", duration=True, minimum=1
+    )
+    max_age: float | None = option(
+        None, "Age past which a rating no longer counts; unset means none.", duration=True, minimum=1
+    )

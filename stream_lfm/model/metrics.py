@@ -1,0 +1,26 @@
+"""Measures of a ranked list that tuning, the promotion gate and `evaluate` share."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_lfm.maths.solve import Floats
+from stream_lfm.model.params import Params
+
+TOP = 10
+DISCOUNTS = 1 / np.log2(np.arange(TOP) + 2)
+
+
+def ndcg(listed: NDArray[np.integer], relevant: NDArray[np.integer]) -> float:
+    """nDCG of the first TOP listed items, given the distinct relevant ones."""
+    hits = (listed[:TOP, None] == relevant).any(axis=1)
+    return float(DISCOUNTS[: len(hits)] @ hits / DISCOUNTS[: len(relevant)].sum())
+
+
+def is_relevant(params: Params, values: Floats) -> NDArray[np.bool_]:
+    """Whether a list should have held the item: it was rated about the mean or above, or used at all."""
+    return values >= params.mean - 0.25 * params.scale if params.explicit else values > 0
+
+
+def standard_errors(differences: NDArray[np.floating]) -> float:
+    """How many standard errors the mean of paired differences lies above zero."""
+    return float(differences.mean() * np.sqrt(len(differences)) / (differences.std() + 1e-12))

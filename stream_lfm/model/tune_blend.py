@@ -1,0 +1,121 @@
+"""Chooses how fast trending fades and how much it counts, by replaying the latest events."""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from stream_lfm.maths.solve import Floats, aligned_zeros
+from stream_lfm.maths.topk import search, top_n
+from stream_lfm.model.alternation import Alternation
+from stream_lfm.model.metrics import DISCOUNTS, TOP, is_relevant
+from stream_lfm.model.params import Params
+from stream_lfm.model.reshape import history_of
+from stream_lfm.model.rows import Rows
+from stream_lfm.model.table import ItemTable
+from stream_lfm.model.taste import Taste, trending_weight
+from stream_lfm.model.trending import HORIZON, prior_of, summarise_items, timeline_of
+from stream_lfm.model.weights import targets_of
+
+MEMORIES = np.array([200.0, 600.0, 2_000.0, 6_000.0, 20_000.0])  # events
+WEIGHTS = np.array([0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2])
+DEFAULT_MEMORY = 2_000.0
+REPLAYED = 5_000  # the latest events, or a tenth of all if that is fewer
+LEAST_CASES, MOST_CASES = 200, 2_000
+SCORED_ITEMS = 30_000_000  # cases times items
+BLOCKS = 25  # times that trending is brought up to date during the replay
+CANDIDATES = 40  # from each source of a score
+NEARLY = 0.97  # of the best result: among such weights the smallest wins, as it keeps lists personal
+
+
+class Events(NamedTuple):
+    """Entries in time order."""
+
+    user: NDArray[np.int64]
+    item: NDArray[np.int32]
+    value: Floats
+    time: NDArray[np.int64]
+
+
+def latest_events(ratings: Rows) -> Events:
+    """As many of the latest entries as the longest memory reaches."""
+    count = len(ratings.time)
+    older = max(count - int(HORIZON * MEMORIES[-1]), 0)
+    oldest = np.partition(ratings.time, older)[older] if count else 0
+    later, tied = np.flatnonzero(ratings.time > oldest), np.flatnonzero(ratings.time == oldest)
+    entries = np.concatenate([tied[: count - older - len(later)], later])
+    entries = entries[np.argsort(ratings.time[entries], kind="stable")]
+    users = np.searchsorted(ratings.indptr, entries, "right") - 1
+    return Events(users, ratings.other[entries], ratings.value[entries], ratings.time[entries])
+
+
+def tune_blend(params: Params, trained: Alternation, latest: Events, fixed_weight: float | None) -> Params:
+    """The parameters with the trending weight and memory that would have foreseen the latest events best."""
+    params = params if fixed_weight is None else replace(params, trending_weight=fixed_weight)
+    replayed = min(REPLAYED, len(trained.users.rows.time) // 10)
+    if replayed < LEAST_CASES:
+        return params
+    cut = int(latest.time[-replayed - 1])
+    cases = np.flatnonzero((latest.time > cut) & is_relevant(params, latest.value))
+    if len(cases) < LEAST_CASES:
+        return params
+    affordable = np.clip(SCORED_ITEMS // len(trained.item_rows), LEAST_CASES, MOST_CASES)
+    cases = np.sort(np.random.default_rng(0).permutation(cases)[:affordable])
+    weights = WEIGHTS if fixed_weight is None else np.array([fixed_weight])
+    gains = _replay(_table_as_of(params, trained, cut), trained.users.rows, latest, cases, weights)
+
+    # Neighbouring settings do nearly alike, so averaging over them takes out some luck.
+    padded = np.pad(gains, 1, mode="edge")
+    gains = 4 * gains + padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]
+    memory = int(gains.max(axis=1).argmax())
+    weight = weights[np.argmax(gains[memory] >= NEARLY * gains[memory].max())]
+    timeline = timeline_of(latest.time, float(MEMORIES[memory]))
+    return replace(params, trending_weight=float(weight), timeline=timeline)
+
+
+def _table_as_of(params: Params, trained: Alternation, cut: int) -> ItemTable:
+    """The items solved again without the events after `cut`, whose answers they would give away."""
+    items = trained.items
+    before = items._replace(ranking_weights=items.ranking_weights * (items.rows.time <= cut))
+    rows = aligned_zeros(len(trained.item_rows), params.width)
+    before.solve_ranking(params, trained.user_rows, trained.user_gram, trained.user_count, rows)
+    summarise_items(params, items.rows, before.ranking_weights > 0, rows)  # type: ignore[arg-type]
+    return ItemTable(params, rows)
+
+
+def _replay(
+    table: ItemTable, ratings: Rows, latest: Events, cases: NDArray[np.int64], weights: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """The summed nDCG of the cases, by memory and weight."""
+    params = table.params
+    factors = table.rows[:, params.ranking]
+    liking = np.maximum(targets_of(params.ranking_head.target, latest.value), 0)
+    gains = np.zeros((len(MEMORIES), len(weights)))
+    discounts = np.append(DISCOUNTS, 0)
+    trends = np.zeros((len(MEMORIES), table.size), np.float32)
+    popularity, done = table.popularity.copy(), 0
+    for block in np.array_split(cases, BLOCKS):
+        known = int(np.searchsorted(latest.time, latest.time[block[0]]))
+        for trend, memory in zip(trends, MEMORIES, strict=True):
+            trend *= np.exp(max((done - known) / memory, -30))
+            decay = np.exp(np.maximum(np.arange(done - known, 0) / memory, -30))
+            np.add.at(trend, latest.item[done:known], (liking[done:known] * decay).astype(np.float32))
+        done = known
+        priors = np.array([prior_of(trend, popularity) for trend in trends])
+        hot = np.unique([top_n(prior, 2 * CANDIDATES) for prior in priors])
+        for case in block:
+            items, values, times = history_of(ratings, latest.user[case])
+            earlier = np.searchsorted(times, latest.time[case])
+            seen, wanted = items[:earlier], latest.item[case]
+            taste = Taste(table, seen, values[:earlier], times[:earlier], now=int(latest.time[case]))
+            rivals = np.zeros(table.size, np.bool_)
+            rivals[hot] = rivals[search(factors, taste.query, CANDIDATES, exclude=seen)[0]] = True
+            rivals[seen] = rivals[wanted] = False
+            rows = np.append(np.flatnonzero(rivals), wanted)
+            served = [trending_weight(weight, taste.presence) if earlier else 1.0 for weight in weights]
+            scores = (
+                factors[rows] @ taste.query + priors[:, None, rows] * np.array(served, np.float32)[:, None]
+            )
+            gains += discounts[np.minimum((scores[..., :-1] >= scores[..., -1:]).sum(axis=2), TOP)]
+    return gains
