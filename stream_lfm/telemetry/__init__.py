@@ -1,0 +1,1 @@
+"""What operators see: logs, Prometheus metrics and health checks."""
