@@ -1,7 +1,7 @@
 """The Kafka adapter.
 
-kafka-python supplies connections, TLS, SASL, the wire protocol and group membership. Record batches are
-read and written here in bulk, because its consumer and producer spend microseconds on each record.
+kafka-python supplies connections, TLS, SASL, codecs and the wire protocol. Its consumer and producer
+are not used: they spend microseconds on each record, and neither notices a re-created topic.
 """
 
 import logging

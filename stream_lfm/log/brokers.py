@@ -16,10 +16,25 @@ from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 from stream_lfm.log.config import Address, bootstrap_addresses, client_options
 from stream_lfm.settings.kafka import KafkaSettings
 
+_READ_BYTES = 2**16
 _SOCKET_OPTIONS = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1), (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
 
 
-class _TlsTransport(KafkaSSLTransport):
+class _Transport(KafkaTCPTransport):
+    def _sock_recv(self) -> tuple[bytes, Exception | None]:
+        """The library's own reads 4 KiB at a time, and drops a broker's last words before it hangs up."""
+        pieces, error = [], errors.KafkaConnectionError("the broker hung up")
+        try:
+            while piece := self._sock.recv(_READ_BYTES):
+                pieces.append(piece)
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            error = None
+        except OSError as cause:
+            error = errors.KafkaConnectionError(cause)
+        return b"".join(pieces), None if pieces else error
+
+
+class _TlsTransport(_Transport, KafkaSSLTransport):
     async def handshake_by(self, deadline: float) -> None:
         """The library's own handshake would wait for a frozen broker forever."""
         while True:
@@ -116,7 +131,7 @@ class Brokers:
                 transport.close()
                 raise
         else:
-            transport = KafkaTCPTransport(self._loop, sock, host=host)
+            transport = _Transport(self._loop, sock, host=host)
         connection = KafkaConnection(self._loop, node_id=host, **self._options)
         connection.connection_made(transport)
         await connection.initialize(timeout_at=deadline)

@@ -153,17 +153,21 @@ class Topic:
             reply = self._brokers.ask_any(DescribeConfigsRequest(resources=[resource]))
         return {entry.name: entry.value for entry in reply.results[0].configs}
 
+    def coordinator(self, group: str) -> Address:
+        with self._asking():
+            found = self._brokers.ask_any(FindCoordinatorRequest(key=group, key_type=0, max_version=3))
+            check(found.error_code, f"consumer group {group!r}")
+        return found.host, found.port
+
     def was_read_by(self, group: str, layout: Layout) -> bool:
         """Whether the consumer group has ever committed an offset here."""
         wanted = OffsetFetchRequest.OffsetFetchRequestTopic(
             name=self.name, partition_indexes=list(layout.partitions)
         )
         with self._asking():
-            found = self._brokers.ask_any(FindCoordinatorRequest(key=group, key_type=0, max_version=3))
-            check(found.error_code, f"group {group!r}")
             request = OffsetFetchRequest(group_id=group, topics=[wanted], max_version=7)
-            reply = self._brokers.ask((found.host, found.port), request)
-            check(reply.error_code, f"group {group!r}")
+            reply = self._brokers.ask(self.coordinator(group), request)
+            check(reply.error_code, f"consumer group {group!r}")
         return any(part.committed_offset > 0 for topic in reply.topics for part in topic.partitions)
 
     def lag(self, positions: Mapping[str, int]) -> Lag:
