@@ -1,6 +1,5 @@
 """What every command shares: `--json`, `--config`, a flag for each setting, and the local servers."""
 
-import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from stream_lfm.settings import Settings
 from stream_lfm.settings.durations import format_duration, parse_duration
 from stream_lfm.settings.loading import FIELDS, PREFIX, TYPES, flag_name, read_settings
 from stream_lfm.settings.values import alternatives
+from stream_lfm.telemetry.logs import configure_logging
 
 _REDIS_SETTINGS = ("redis_url", "namespace", "data_dir")
 _KAFKA_SETTINGS = ("kafka_servers", "topic")
@@ -64,8 +64,7 @@ def command(
         def run(config: str | None, as_json: bool, **parameters: Any) -> None:
             flags = {name: parameters.pop(_SETTING + name, None) for name in FIELDS}
             settings = read_settings(config, flags, flags=True)
-            logging.basicConfig(format="%(message)s")
-            logging.getLogger("stream_lfm").setLevel(logging.INFO)
+            configure_logging(settings)
             with ExitStack() as held:
                 settings = _with_local_servers(settings, held, redis, kafka)
                 function(Call(settings, as_json), **parameters)
