@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from itertools import compress
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +82,35 @@ class EventBatch:
             self.rejects,
             self.span,
         )
+
+    @classmethod
+    def join(cls, batches: "list[EventBatch]") -> "EventBatch":
+        """The rows of these batches, one after another, with no span."""
+        user_ids, user = _merged([(batch.user_ids, batch.user) for batch in batches])
+        item_ids, item = _merged([(batch.item_ids, batch.item) for batch in batches])
+        starts = list(zip(accumulate(map(len, batches), initial=0), batches, strict=False))
+        return cls(
+            user_ids,
+            item_ids,
+            np.concatenate([np.empty(0, np.int8), *(batch.op for batch in batches)]),
+            user,
+            item,
+            np.concatenate([np.empty(0), *(batch.value for batch in batches)]),
+            np.concatenate([np.empty(0, np.int64), *(batch.time for batch in batches)]),
+            np.concatenate([np.empty(0, np.int64), *(batch.position for batch in batches)]),
+            {start + row: text for start, batch in starts for row, text in batch.event_ids.items()},
+            {start + row: details for start, batch in starts for row, details in batch.details.items()},
+            [reject for batch in batches for reject in batch.rejects],
+        )
+
+
+def _merged(parts: list[tuple[list[str], NDArray[np.int32]]]) -> tuple[list[str], NDArray[np.int32]]:
+    numbers: dict[str, int] = {}
+    columns = [np.empty(0, np.int32)]
+    for ids, codes in parts:
+        renumbered = [numbers.setdefault(text, len(numbers)) for text in ids]
+        columns.append(np.array([*renumbered, -1], np.int32)[codes])
+    return list(numbers), np.concatenate(columns)
 
 
 def _used(ids: list[str], codes: NDArray[np.int32]) -> tuple[list[str], NDArray[np.int32]]:

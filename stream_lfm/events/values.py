@@ -21,7 +21,7 @@ MAX_RATING = 1e15  # squares and sums of these still fit the float32 parts of th
 # Epoch numbers below this are seconds (to the year 11476); above it, milliseconds (from 1979).
 LAST_EPOCH_SECOND = 3e11
 
-NUMBER = r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?"
+NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _is_number = re.compile(NUMBER).fullmatch
 _find_non_text = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff]").search
 _find_surrogate = re.compile("[\ud800-\udfff]").search

@@ -21,7 +21,7 @@ class FieldSettings:
     timestamp_field: str = option("timestamp", "Path of the timestamp in a record.")
     event_id_field: str = option("event_id", "Path of the event id in a record.")
     type_field: str | None = option(None, "Path of the event type; unset means event_type, event or type.")
-    event_types: dict[str, str] = option(
+    event_types: dict[str, str] = option(  # noqa: RUF009
         {}, "What each event type means: a weight, rate, delete, forget_user or ignore."
     )
     schema_registry_url: str | None = option(

@@ -1,0 +1,173 @@
+"""The one reader of ratings and catalogue files. It reads a file through before it hands out any of it."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+
+from stream_lfm.errors import InputError
+from stream_lfm.events.batch import EventBatch, Span
+from stream_lfm.events.rules import Draft, Rules
+from stream_lfm.files.bad_rows import BadRows
+from stream_lfm.files.columns import Wanted
+from stream_lfm.files.dates import date_order
+from stream_lfm.files.drafts import Drafter, timestamps_of
+from stream_lfm.files.fingerprint import Fingerprint
+from stream_lfm.files.formats import open_table, source_name
+from stream_lfm.files.numbers import Ambiguous, decimal_mark
+from stream_lfm.files.options import FileOptions
+from stream_lfm.files.table import Chunk, coded
+from stream_lfm.settings.fields import FieldSettings
+
+
+class EventFile:
+    """A path, `-` for standard input, or a data frame. Raises InputError unless most of it is good.
+
+    `marks` are row counts at which the fingerprint is kept, to recognise a file that has grown.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        settings: FieldSettings,
+        feedback: str,
+        options: FileOptions | None = None,
+        *,
+        catalogue: bool = False,
+        marks: Iterable[int] = (),
+    ) -> None:
+        options = options or FileOptions()
+        self.name = source_name(source)
+        self._rules = Rules(settings, feedback)
+        self._drafter = Drafter(settings, options, catalogue)
+        self._catalogue = catalogue
+        with ExitStack() as held:
+            try:
+                self._table = open_table(
+                    source, Wanted(settings, feedback, options.columns, catalogue), options, held
+                )
+                self._survey(list(marks), held)
+            except InputError as error:
+                raise InputError(f"{self.name}: {error}") from None
+            self._held = held.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._held.close()
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """How the file was read."""
+        table, times = self._table, self._drafter.times
+        details = [table.format]
+        if self._drafter.ratings.decimal == ",":
+            details.append("decimal commas")
+        if times.style:
+            details.append(f"{times.style} dates")
+        return {
+            "format": ", ".join(details),
+            "columns": {field: table.names[index] for field, index in table.columns.items()},
+            "unused": [
+                name for at, name in enumerate(table.names) if name and at not in table.columns.values()
+            ],
+        }
+
+    def batches(self, now_us: int | None = None) -> Iterator[EventBatch]:
+        """The good rows in file order; those without a timestamp get `now_us`.
+
+        Positions count rows from 0, and the spans follow one another. Bad rows are in `bad_rows` only.
+        """
+        now_us = time.time_ns() // 1000 if now_us is None else now_us
+        total, source, end = self.fingerprint.rows, f"file:{self.fingerprint.digest}", 0
+        for _, draft in self._drafts():
+            batch = self._rules.check(draft, now_us, lambda row: b"")
+            batch.rejects = []
+            start, end = end, end + len(draft.op)
+            if end > total:  # rows added since the survey wait for the next load
+                batch, end = batch.take(np.flatnonzero(batch.position < total)), total
+            batch.span = None if self._catalogue else Span(source, start, end)
+            if start < end:
+                yield batch
+            if end == total:
+                return
+        if end < total:
+            raise InputError(f"{self.name}: the file shrank while it was being read")
+
+    def whole(self) -> EventBatch:
+        """Every good row in one batch, in memory."""
+        return EventBatch.join(list(self.batches()))
+
+    def _drafts(self) -> Iterator[tuple[Chunk, Draft]]:
+        start = 0
+        for chunk in self._table.chunks():
+            yield chunk, self._drafter.draft(chunk, start)
+            start += len(chunk.lines)
+
+    def _survey(self, marks: list[int], held: ExitStack) -> None:
+        self.good_rows = self.ignored_rows = 0
+        self.fingerprint = Fingerprint(marks)
+        self.bad_rows = BadRows(self._table.unit)
+        held.callback(self.bad_rows.close)
+        try:
+            for chunk, draft in self._drafts():
+                batch = self._rules.check(draft, 0, chunk.raw)
+                lines = chunk.lines[
+                    [reject.position - self.fingerprint.rows for reject in batch.rejects]
+                ].tolist()
+                placed = [
+                    reject._replace(position=line) for reject, line in zip(batch.rejects, lines, strict=True)
+                ]
+                self.bad_rows.add(chunk.broken + placed)
+                self.fingerprint.add(draft)
+                self.good_rows += len(batch)
+                self.ignored_rows += len(draft.ignored) - len(chunk.fillers)
+        except Ambiguous as ambiguous:
+            self._settle(ambiguous.args[0])
+            return self._survey(marks, held)
+        if len(self.bad_rows) > self.good_rows + self.ignored_rows:
+            raise InputError(self._mostly_bad())
+
+    def _settle(self, question: str) -> None:
+        if question == "dates":
+            ask = "which of day and month comes first. Use --dates day-first or --dates month-first"
+            self._drafter.times.style = self._evidence(timestamps_of, date_order, ask)
+        else:
+            ask = "whether a comma is the decimal mark. Use --decimal , or --decimal ."
+            self._drafter.ratings.decimal = self._evidence(
+                lambda chunk: chunk.cells["rating"], decimal_mark, ask
+            )
+
+    def _evidence(
+        self, column_of: Callable[[Chunk], Any], proves: Callable[[Any], str | None], ask: str
+    ) -> str:
+        """The one answer that the column's values prove."""
+        seen: dict[str, str] = {}
+        for chunk in self._table.chunks():
+            values, codes = coded(column_of(chunk))
+            for code, answer in enumerate(map(proves, values)):
+                if answer and answer not in seen:
+                    line = chunk.lines[np.argmax(codes == code)]
+                    seen[answer] = f"{values[code].strip()!r} on {self._table.unit} {line}"
+        unsure = seen.pop("?", None)
+        if len(seen) == 1 or not (seen or unsure):
+            return next(iter(seen), "day-first" if proves is date_order else ".")
+        if seen:
+            raise InputError(f"{' and '.join(seen.values())} disagree on {ask}")
+        raise InputError(f"{unsure} can be read in two ways, and no other row shows {ask}")
+
+    def _mostly_bad(self) -> str:
+        bad, reading = self.bad_rows, self.reading
+        columns = ", ".join(f"{field}={name}" for field, name in reading["columns"].items())
+        total = len(bad) + self.good_rows + self.ignored_rows
+        return "\n".join(
+            [
+                f"{len(bad):,} of {total:,} rows are bad, so none was taken.",
+                *(f"  {line}" for line in bad.describe()),
+                f"It was read as {reading['format']}, with {columns}.",
+                "If that is wrong, see --columns and --separator.",
+            ]
+        )
