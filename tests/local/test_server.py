@@ -11,9 +11,9 @@ import redis
 
 from stream_lfm.errors import UnavailableError
 from stream_lfm.local.address import HOST
-from stream_lfm.local.programs import conda_prefix
 from stream_lfm.local.redis_server import RedisServer
-from tests.support.servers import SentinelServer, missing, started
+from tests.support.servers import SentinelServer, started
+from tests.support.tools import conda_tool
 from tests.support.waiting import wait_until
 
 HOLDER = """
@@ -119,10 +119,7 @@ def test_the_last_user_compacts_a_long_append_only_file(tmp_path):
 
 
 def test_valkey_from_conda_forge_starts(tmp_path):
-    try:
-        program = conda_prefix("valkey-server=9.1") / "bin" / "valkey-server"
-    except UnavailableError as error:
-        missing(str(error))
+    program = conda_tool("valkey-server", "valkey-server=9.1")
     with RedisServer(tmp_path, program=program) as server:
         assert command(server, "INFO")["valkey_version"].startswith("9.1")
 
