@@ -14,6 +14,8 @@ from stream_lfm.maths.solve import Floats, aligned_zeros, gram_of
 
 MOST_FACTORS = 256
 TEXTBOOK_REGULARIZATION = 0.01
+# Nothing tunes the ridge here, and too much of it collapses a sparse model into plain popularity.
+_UNTUNED_IMPLICIT_STRENGTH = 0.5
 
 
 @dataclass(eq=False)
@@ -21,7 +23,8 @@ class ALS:
     """Factorises a sparse user-by-item matrix. Every stored entry is an observation, a stored zero too.
 
     With `feedback="ratings"` it fits standardised ratings, and the last column of each table is a bias.
-    With `feedback="implicit"` it ranks: entries are counts, and scores are plain dot products.
+    With `feedback="implicit"` it ranks: entries are counts, and scores are plain dot products;
+    `unobserved_weight`, 0.3 by default, is how hard every pair is pulled towards zero.
     `regularization` multiplies the default ridge.
 
     With `textbook=True` it minimises sum (r - x.y)^2 + regularization * (sum |x|^2 + sum |y|^2), with no
@@ -35,6 +38,7 @@ class ALS:
     iterations: int = 10
     feedback: Literal["ratings", "implicit"] = "ratings"
     regularization: float | None = None
+    unobserved_weight: float | None = None
     textbook: bool = False
     seed: int = 0
 
@@ -51,8 +55,11 @@ class ALS:
             raise UsageError(f"iterations must be a whole number from 1 up, not {self.iterations!r}")
         if self.feedback not in ("ratings", "implicit"):
             raise UsageError(f"feedback must be 'ratings' or 'implicit', not {self.feedback!r}")
-        if self.regularization is not None and not 0 <= self.regularization < np.inf:
-            raise UsageError(f"regularization must be zero or more, not {self.regularization!r}")
+        for name in ("regularization", "unobserved_weight"):
+            if (value := getattr(self, name)) is not None and not 0 <= value < np.inf:
+                raise UsageError(f"{name} must be zero or more, not {value!r}")
+        if self.unobserved_weight is not None and self.feedback != "implicit":
+            raise UsageError("unobserved_weight is for implicit feedback, not ratings")
         if self.textbook and self.feedback == "implicit":
             raise UsageError("the textbook objective is for ratings, not implicit feedback")
 
@@ -91,7 +98,10 @@ class ALS:
         if self.feedback == "implicit":
             if values.min() < 0:
                 raise InputError(f"implicit feedback counts cannot be negative, but one is {values.min():g}")
-            return heads.implicit_head(strength)
+            head = heads.implicit_head(_UNTUNED_IMPLICIT_STRENGTH * strength)
+            return (
+                head if self.unobserved_weight is None else head._replace(unobserved=self.unobserved_weight)
+            )
         self.mean, self.scale = heads.mean_and_scale(values)
         return heads.rating_head(self.mean, self.scale, strength)
 

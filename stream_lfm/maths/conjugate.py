@@ -148,4 +148,5 @@ def refine_range(
         finite = np.isfinite(steepness + simd.dot(x, x, width))
         for j in range(size):
             out[row, j] = x[j] if finite else np.float32(0)
-    return scratch.size > 0  # naming the scratch array keeps it alive until here
+    simd.keep_alive(scratch)
+    return True

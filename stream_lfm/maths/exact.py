@@ -111,4 +111,5 @@ def solve_range(
             finite &= bool(np.isfinite(vector[j]))
         for j in range(size):
             out[row, j] = vector[j] if finite else np.float32(0)
-    return scratch.size > 0  # naming the scratch array keeps it alive until here
+    simd.keep_alive(scratch)
+    return True

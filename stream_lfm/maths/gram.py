@@ -29,7 +29,7 @@ def gram_of(factors: Floats) -> NDArray[np.float64]:
 
 
 @kernel((problem.TABLE, float64[:, ::1], int64, int64), uses=(simd, tiles))
-def _add_gram(factors: Floats, gram: NDArray[np.float64], start: int, stop: int) -> int:
+def _add_gram(factors: Floats, gram: NDArray[np.float64], start: int, stop: int) -> None:
     size = factors.shape[1]
     width = (size + LANES - 1) & -LANES
     stride = tiles.stride_for(width)
@@ -54,4 +54,4 @@ def _add_gram(factors: Floats, gram: NDArray[np.float64], start: int, stop: int)
     for i in range(size):
         for j in range(i):
             gram[i, j] = gram[j, i]
-    return scratch.size  # naming the scratch array keeps it alive until here
+    simd.keep_alive(scratch)

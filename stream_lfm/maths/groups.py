@@ -40,20 +40,35 @@ def _forbid_unrolling(back_edge: ir.Instruction) -> None:
     back_edge.set_metadata("llvm.loop", loop)
 
 
-def _each_column(builder: ir.IRBuilder, rows: Any, size: Any, emit: Callable[[Any, list[Any]], None]) -> None:
-    """Emit `emit(column, the rows' vectors there)` along the rows. Only the last load is masked."""
+def _each_column(
+    builder: ir.IRBuilder, rows: Any, size: Any, emit: Callable[[Any, list[Any]], None], int8: bool = False
+) -> None:
+    """Emit `emit(column, the rows' vectors there)` along the rows, which must not be empty."""
     number, pointers = size.type, cgutils.unpack_tuple(builder, rows)
-    last = builder.and_(builder.sub(size, number(1)), number(-LANES))
-    with cgutils.for_range_slice(builder, number(0), last, number(LANES)) as (column, _):
-        emit(column, [simd.emit_load(builder, row, column) for row in pointers])
+    load = simd.emit_load_int8 if int8 else simd.emit_load
+    unmasked = size if int8 else builder.and_(builder.sub(size, number(1)), number(-LANES))
+    with cgutils.for_range_slice(builder, number(0), unmasked, number(LANES)) as (column, _):
+        emit(column, [load(builder, row, column) for row in pointers])
         body = builder.block
     _forbid_unrolling(body.terminator)
-    emit(last, [simd.emit_load_first(builder, row, last, builder.sub(size, last)) for row in pointers])
+    if not int8:
+        rest = builder.sub(size, unmasked)
+        emit(unmasked, [simd.emit_load_first(builder, row, unmasked, rest) for row in pointers])
 
 
 @simd.operation(VECTOR(_ROWS, POINTER, types.intp))
 def dots(builder: ir.IRBuilder, rows: Any, vector: Any, size: Any) -> Any:
     """Lane i is rows[i] . vector, which is padded to whole vectors. Lanes past GROUP are zero."""
+    return _emit_dots(builder, rows, vector, size, int8=False)
+
+
+@simd.operation(VECTOR(_ROWS, POINTER, types.intp))
+def int8_dots(builder: ir.IRBuilder, rows: Any, vector: Any, width: Any) -> Any:
+    """The same for rows of signed bytes, padded like the vector."""
+    return _emit_dots(builder, rows, vector, width, int8=True)
+
+
+def _emit_dots(builder: ir.IRBuilder, rows: Any, vector: Any, size: Any, int8: bool) -> Any:
     sums = [cgutils.alloca_once_value(builder, FLOATS(None)) for _ in range(GROUP)]
 
     def multiply(column: Any, parts: list[Any]) -> None:
@@ -61,7 +76,7 @@ def dots(builder: ir.IRBuilder, rows: Any, vector: Any, size: Any) -> Any:
         for part, total in zip(parts, sums, strict=True):
             builder.store(simd.emit_fma(builder, part, factor, builder.load(total)), total)
 
-    _each_column(builder, rows, size, multiply)
+    _each_column(builder, rows, size, multiply, int8)
     even, odd = (INTS([INT32(lane) for lane in range(first, 2 * LANES, 2)]) for first in (0, 1))
     level = [builder.load(total) for total in sums]
     for _ in range(LANES.bit_length() - 1):

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 import numba
 from numba.core import event, types
@@ -15,15 +15,20 @@ from numba.core import event, types
 log = logging.getLogger(__name__)
 
 # Sums may be reordered and fused, but NaN and infinity keep their meaning: kernels test for them.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz"},
+    "no_cfunc_wrapper": True,
+}
 _first_use = threading.Lock()
 
 # For the parts of a kernel, which Python never calls.
-subroutine = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-inlined = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
+_PART_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+subroutine: Callable[[Callable[..., Any]], Any] = numba.njit(**_PART_OPTIONS)
+inlined: Callable[[Callable[..., Any]], Any] = numba.njit(forceinline=True, **_PART_OPTIONS)
 
 
-def reads(dtype: types.Type, dimensions: int = 1, layout: str = "C") -> types.Array:
+def reads(dtype: types.Type, dimensions: int = 1, layout: Literal["C", "A"] = "C") -> types.Array:
     """The type of an array argument that may be read-only. Layout "A" takes column views too."""
     return types.Array(dtype, dimensions, layout, readonly=True)
 
@@ -57,7 +62,7 @@ def _compile(
 ) -> Callable[..., Any]:
     sources = b"".join(Path(str(module.__file__)).read_bytes() for module in uses)
     function.__qualname__ = f"{function.__name__}_{zlib.crc32(sources):x}"  # names the cache file
-    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     try:
         compiled.enable_caching()  # beside the source, else in the user's cache folder
     except RuntimeError:

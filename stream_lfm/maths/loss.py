@@ -117,4 +117,5 @@ def _sum_errors(
             squared_error += error
             weighted_error += entry_weights[e] * error
             norms += item_norms[np.uint32(simd.as_int32(numbers)[e])]
-    return weighted_error, squared_error, norms + 0 * scratch.size  # keeps the scratch array alive until here
+    simd.keep_alive(scratch)
+    return weighted_error, squared_error, norms

@@ -77,6 +77,15 @@ def emit_load(builder: ir.IRBuilder, pointer: Any, offset: Any) -> Any:
     return builder.load(_vector_at(builder, pointer, offset), align=4)
 
 
+def emit_load_int8(builder: ir.IRBuilder, pointer: Any, offset: Any) -> Any:
+    """Load signed bytes, `offset` bytes on, as floats."""
+    byte = ir.IntType(8)
+    source = _vector_at(
+        builder, builder.bitcast(pointer, byte.as_pointer()), offset, ir.VectorType(byte, LANES)
+    )
+    return builder.sitofp(builder.load(source, align=1), FLOATS)
+
+
 def emit_store(builder: ir.IRBuilder, pointer: Any, offset: Any, vector: Any) -> None:
     builder.store(vector, _vector_at(builder, pointer, offset), align=4)
 
@@ -124,13 +133,6 @@ def total(builder: ir.IRBuilder, vector: Any) -> Any:
     return _call(builder, name, ir.FloatType(), ir.FloatType()(-0.0), vector, flags=("reassoc",))
 
 
-@operation(VECTOR(types.uintp, types.intp))
-def load_int8(builder: ir.IRBuilder, address: Any, offset: Any) -> Any:
-    """Load signed bytes as floats."""
-    source = builder.inttoptr(builder.add(address, offset), ir.VectorType(ir.IntType(8), LANES).as_pointer())
-    return builder.sitofp(builder.load(source, align=1), FLOATS)
-
-
 @operation(VECTOR(VECTOR, types.intp, types.float32))
 def with_lane(builder: ir.IRBuilder, vector: Any, lane: Any, value: Any) -> Any:
     """The vector with one lane replaced; unchanged if there is no such lane."""
@@ -172,6 +174,14 @@ def prefetch(builder: ir.IRBuilder, pointer: Any, offset: Any) -> None:
         keep_close,
         data,
     )
+
+
+def _keep_alive(typing_context: Any, array: types.Array) -> Any:
+    """numba frees an array after its last mention, even while pointers into it are in use."""
+    return types.void(array), lambda context, *_: context.get_dummy_value()
+
+
+keep_alive: Any = intrinsic(_keep_alive)
 
 
 @subroutine

@@ -4,18 +4,19 @@ import numpy as np
 from numba import boolean, float32, int8, int64
 from numpy.typing import NDArray
 
-from stream_lfm.maths import simd
+from stream_lfm.maths import groups, heap, simd
+from stream_lfm.maths.groups import GROUP
+from stream_lfm.maths.heap import Numbers
 from stream_lfm.maths.jit import kernel, reads, subroutine
 from stream_lfm.maths.parallel import run_chunks, split_evenly
 from stream_lfm.maths.problem import Floats, float_rows
-from stream_lfm.maths.simd import LANES
+from stream_lfm.maths.simd import CACHE_LINE_FLOATS, LANES, advance
 from stream_lfm.maths.sketch import Sketch
 
 __all__ = ["Sketch", "search", "top_n"]
 
-Numbers = NDArray[np.int64]
-
-_BLOCK = 512  # rows sifted against one value of the threshold
+_BLOCK = 256  # rows sifted against one value of the threshold
+_CACHED_FLOATS = 500_000  # a table this small is read from cache, and byte codes save nothing
 _ROUNDING = np.float32(1e-4)  # far above the relative error of a float32 dot product of 256 terms
 _LOWEST = np.finfo(np.float32).min
 _NO_NUMBERS, _NO_FLOATS, _NO_MASK = np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.bool_)
@@ -90,28 +91,6 @@ def top_n(
 
 
 @subroutine
-def _worse(score: float, row: int, rival_score: float, rival: int, keys: Numbers) -> bool:
-    if score != rival_score:
-        return score < rival_score
-    return keys[row] > keys[rival] if len(keys) else row > rival
-
-
-@subroutine
-def _replace_worst(rows: Numbers, scores: Floats, size: int, row: int, score: float, keys: Numbers) -> None:
-    """Put a row at the root of a heap that keeps its worst row there, and sift it down."""
-    place = 0
-    while 2 * place + 1 < size:
-        child = 2 * place + 1
-        if child + 1 < size and _worse(scores[child + 1], rows[child + 1], scores[child], rows[child], keys):
-            child += 1
-        if not _worse(scores[child], rows[child], score, row, keys):
-            break
-        rows[place], scores[place] = rows[child], scores[child]
-        place = child
-    rows[place], scores[place] = row, score
-
-
-@subroutine
 def _contains(ordered: Numbers, value: int) -> bool:
     low, high = 0, len(ordered)
     while low < high:
@@ -134,7 +113,7 @@ def _contains(ordered: Numbers, value: int) -> bool:
             int64,
         ),
     ),
-    uses=(simd,),
+    uses=(simd, groups, heap),
 )
 def _scan(
     factors: Floats,
@@ -153,77 +132,85 @@ def _scan(
     stop: int,
 ) -> int:
     """Fill `rows` and `scores` with the best of start:stop, in order, and return how many there are."""
-    size, width = factors.shape[1], codes.shape[1]
+    size = factors.shape[1]
+    width = (size + LANES - 1) & -LANES
     table, stride = simd.pointer_to(factors.ctypes.data), factors.strides[0] >> 2
-    q = simd.pointer_to(query.ctypes.data)
-    code_table = codes.ctypes.data
+    code_table, code_stride = simd.pointer_to(codes.ctypes.data), width >> 2
+    room = _BLOCK + LANES
+    scratch = np.empty(width + 3 * room + CACHE_LINE_FLOATS, np.float32)
+    q = simd.aligned_pointer_to(scratch.ctypes.data)
+    extras, products, shortlist = advance(q, width), advance(q, width + room), advance(q, width + 2 * room)
+    candidates = simd.as_int32(shortlist)
+    hopeful = np.empty(_BLOCK, np.bool_)
+
     squares = magnitudes = 0.0
-    for j in range(size):
-        squares += np.float64(query[j]) ** 2
-        magnitudes += abs(query[j])
+    for j in range(width):
+        q[j] = query[j] if j < size else np.float32(0)
+        squares += np.float64(q[j]) ** 2
+        magnitudes += abs(q[j])
     reach = np.float32(np.sqrt(squares) * (1 + _ROUNDING))
     code_error = np.float32(magnitudes * (0.5 + 127 * _ROUNDING))
 
-    # The heap starts full of placeholders that any row beats.
-    for place in range(len(rows)):
+    for place in range(len(rows)):  # placeholders that any row beats
         rows[place], scores[place] = start, -np.inf
-    candidates = np.empty(_BLOCK, np.uint32)
-    extras = np.empty(_BLOCK, np.float32)
-    hopeful = np.empty(_BLOCK, np.bool_)
     found = 0
     for first in range(start, stop, _BLOCK):
-        base, count = np.uint64(first), np.uint64(min(_BLOCK, stop - first))
-        threshold = max(scores[0], _LOWEST)
-        sketched = first + np.int64(count) <= len(norms)
+        count, threshold = min(_BLOCK, stop - first), max(scores[0], _LOWEST)
+        sketched = first + count <= len(norms)
 
-        # First sieve, without branches: the mask, and |x.y| <= |x||y|.
+        # First sieve: the mask, and |x.y| <= |x||y|. The loops are kept apart so that each vectorises.
         for i in range(count):
-            extras[i] = boost_weight * boost[base + i] if len(boost) else np.float32(0)
+            extras[i] = boost_weight * boost[np.uint64(first + i)] if len(boost) else np.float32(0)
         for i in range(count):
-            hopeful[i] = allowed[base + i] if len(allowed) else True
+            hopeful[i] = allowed[np.uint64(first + i)] if len(allowed) else True
         if sketched:
             for i in range(count):
-                hopeful[i] &= norms[base + i] * reach + extras[i] >= threshold
-        kept = np.uint64(0)
+                hopeful[i] &= norms[np.uint64(first + i)] * reach + extras[i] >= threshold
+        kept = 0
         for i in range(count):
-            kept += np.uint64(hopeful[i])
-        if not kept:
-            continue
-        kept = np.uint64(0)
-        for i in range(count):
-            candidates[kept] = i
-            kept += np.uint64(hopeful[i])
+            kept += hopeful[i]
+        if kept == count:
+            for i in range(count):
+                candidates[i] = i
+        elif kept:
+            kept = 0
+            for i in range(count):
+                candidates[kept] = i
+                kept += hopeful[i]
 
-        # Second sieve: the byte codes, with their largest possible error.
-        if sketched:
-            unsifted, kept = kept, np.uint64(0)
+        # Second sieve: the byte codes, allowing for their largest possible error.
+        if kept and sketched and len(factors) * size > _CACHED_FLOATS:
+            simd.store(shortlist, kept, simd.splat(0))  # fills the last group with row 0
+            for c in range(0, kept, GROUP):
+                group = groups.rows_at(
+                    advance(code_table, first * code_stride), code_stride, advance(shortlist, c)
+                )
+                simd.store(products, c, groups.int8_dots(group, q, width))
+                if kept > _BLOCK // 2:  # the next block will be needed too; keep memory busy meanwhile
+                    for line in range(0, GROUP * code_stride, CACHE_LINE_FLOATS):
+                        simd.prefetch(code_table, (first + _BLOCK + c) * code_stride + line)
+            unsifted, kept = kept, 0
             for c in range(unsifted):
                 i = candidates[c]
-                offset = (first + i) * width
-                products = simd.splat(0)
-                for column in range(0, width, LANES):
-                    part = simd.load_first(q, column, size - column)
-                    products = simd.fma(simd.load_int8(code_table, offset + column), part, products)
-                candidates[kept] = i
-                kept += np.uint64(
-                    (simd.total(products) + code_error) * steps[base + i] + extras[i] >= threshold
-                )
+                if (products[c] + code_error) * steps[np.uint64(first + i)] + extras[i] >= threshold:
+                    candidates[kept] = i
+                    kept += 1
 
+        simd.store(shortlist, kept, simd.splat(0))
+        for c in range(0, kept, GROUP):
+            group = groups.rows_at(advance(table, first * stride), stride, advance(shortlist, c))
+            simd.store(products, c, groups.dots(group, q, size) if size else simd.splat(0))
         for c in range(kept):
-            i = candidates[c]
-            row = first + i
-            score = simd.dot(simd.advance(table, row * stride), q, size) + extras[i]
+            row, score = first + candidates[c], products[c] + extras[candidates[c]]
             if (
                 score >= threshold
-                and _worse(scores[0], rows[0], score, row, keys)
+                and heap.worse(scores[0], rows[0], score, row, keys)
                 and not _contains(excluded, row)
             ):
-                _replace_worst(rows, scores, len(rows), row, score, keys)
+                heap.replace_worst(rows, scores, len(rows), row, score, keys)
                 threshold = max(scores[0], _LOWEST)
                 found += 1
 
-    for last in range(len(rows) - 1, 0, -1):
-        row, score = rows[last], scores[last]
-        rows[last], scores[last] = rows[0], scores[0]
-        _replace_worst(rows, scores, last, row, score, keys)
+    heap.sort_best_first(rows, scores, keys)
+    simd.keep_alive(scratch)
     return min(found, len(rows))

@@ -27,7 +27,7 @@ def test_predicts_held_out_ratings_on_any_scale(factors):
 def test_implicit_feedback_finds_the_hidden_cells_of_a_checkerboard(factors):
     board = np.add.outer(np.arange(200), np.arange(200)) % 2 == 0
     seen = board & (np.random.default_rng(0).random(board.shape) < 0.7)
-    model = ALS(factors, feedback="implicit", regularization=10).fit(sparse.csr_array(seen))
+    model = ALS(factors, feedback="implicit", regularization=20).fit(sparse.csr_array(seen))
     scores = np.where(seen, -np.inf, model.user_factors @ model.item_factors.T)
     assert board[np.arange(200), scores.argmax(axis=1)].all()
 
@@ -37,6 +37,8 @@ def test_implicit_feedback_finds_the_hidden_cells_of_a_checkerboard(factors):
 def test_history_holds_the_true_objective_and_it_never_rises(kind, factors):
     full, seen, matrix = low_rank_ratings()
     options = {"textbook": True, "regularization": 2.0} if kind == "textbook" else {"feedback": kind}
+    if kind == "implicit":
+        options["unobserved_weight"] = 0.2
     model = ALS(factors, 6, **options).fit(abs(matrix))
     x, y, values = model.user_factors.astype(float), model.item_factors.astype(float), abs(full[seen])
     errors = model.predict(*seen.nonzero()) - (1 if kind == "implicit" else values)
@@ -49,8 +51,8 @@ def test_history_holds_the_true_objective_and_it_never_rises(kind, factors):
             (6 + 0.05 * n) @ np.sum(f[:, :-1] ** 2, axis=1) + 3 * f[:, -1] @ f[:, -1] for f, n, _ in sides
         )
     else:
-        loss = np.log2(1 + values) @ errors**2 + 0.3 * np.sum((x @ y.T) ** 2)
-        loss += sum(0.007 * (n + 0.3 * others) @ np.sum(f**2, axis=1) for f, n, others in sides)
+        loss = np.log2(1 + values) @ errors**2 + 0.2 * np.sum((x @ y.T) ** 2)
+        loss += sum(0.0035 * (n + 0.2 * others) @ np.sum(f**2, axis=1) for f, n, others in sides)
     expected = {"iteration": 6, "loss": loss / len(values), "rmse": np.sqrt(np.mean(errors**2))}
     assert model.history[-1] == pytest.approx(expected, rel=1e-4)
     assert (np.diff([step["loss"] for step in model.history]) < 1e-6).all()
@@ -86,6 +88,7 @@ def test_the_seed_fixes_the_result_and_the_matrix_is_left_alone():
         {"iterations": 0},
         {"feedback": "stars"},
         {"regularization": -1},
+        {"unobserved_weight": 0.1},
         {"textbook": True, "feedback": "implicit"},
     ],
 )

@@ -1,0 +1,29 @@
+"""What a benchmark reports: our time beside a peer's, from the same run."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Comparison(NamedTuple):
+    work: str
+    our_seconds: float
+    peer: str
+    peer_seconds: float
+    note: str = ""
+
+    @property
+    def ratio(self) -> float:
+        """How many times as fast as the peer we are."""
+        return self.peer_seconds / self.our_seconds
+
+    def __str__(self) -> str:
+        times = f"{self.our_seconds * 1e3:.3g} ms, {self.peer} {self.peer_seconds * 1e3:.4g} ms"
+        return f"{self.work}: {times}, {self.ratio:.1f}x. {self.note}"
+
+
+def timed(work: Callable, *arguments):
+    """The seconds that a call takes, and its result."""
+    start = time.perf_counter()
+    result = work(*arguments)
+    return time.perf_counter() - start, result
