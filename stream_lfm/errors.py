@@ -23,3 +23,7 @@ class StoreFullError(UnavailableError):
 
 class GapError(StreamLfmError):
     """A batch starts beyond what the store has applied, so taking it would skip events."""
+
+
+class RetrainRefusedError(StreamLfmError):
+    """A new generation was not finite, or was clearly worse than the live one, which keeps serving."""

@@ -11,6 +11,7 @@ class StoreSettings:
     redis_url: str | None = option(
         None, "Redis address; unset means the local Redis of the data directory.", secret=True
     )
+    redis_timeout: float = option(5.0, "How long to wait for a reply from Redis.", duration=True, minimum=0.1)
     namespace: str = option("default", "Name that keeps this model apart from others in one Redis.")
     feedback: Literal["ratings", "implicit"] | None = option(
         None, "Kind of feedback; unset means what the store holds, or ratings for a new one."

@@ -1,0 +1,28 @@
+"""How the commands that train show their progress and result."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from stream_lfm.cli.output import note
+
+if TYPE_CHECKING:
+    from stream_lfm.store.generations import Generation
+
+
+def print_iteration(step: dict[str, Any]) -> None:
+    note(
+        f"iteration {step['iteration']:>2}  {step['head']:<7}  loss {step['loss']:.4f}  RMSE {step['rmse']:.4f}"
+    )
+
+
+def generation_summary(generation: "Generation") -> dict[str, Any]:
+    counts = {name: getattr(generation, name) for name in ("ratings", "users", "items", "seconds", "history")}
+    return {"generation": generation.number, "factors": generation.params.factors, **counts}
+
+
+def print_generation(generation: "Generation") -> None:
+    click.echo(
+        f"Generation {generation.number} is live: {generation.params.factors} factors, trained on "
+        f"{generation.ratings:,} ratings in {generation.seconds:.1f} s."
+    )

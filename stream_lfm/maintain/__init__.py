@@ -1,0 +1,1 @@
+"""What an operator runs on a store: status, export, check, backup and restore."""

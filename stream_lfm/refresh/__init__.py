@@ -1,0 +1,1 @@
+"""Solves stored rows from their histories; shared by live updates, retraining and repair."""

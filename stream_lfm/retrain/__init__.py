@@ -1,0 +1,1 @@
+"""Full ALS: builds a new generation beside the live one, and switches to it."""

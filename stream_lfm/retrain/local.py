@@ -1,0 +1,66 @@
+"""Trains in this process."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from stream_lfm.errors import StreamLfmError
+from stream_lfm.model.reshape import offsets
+from stream_lfm.model.rows import Rows
+from stream_lfm.model.train import train
+from stream_lfm.retrain.engine import Built, Job, TrainedUsers
+from stream_lfm.store.factors import FactorRows
+from stream_lfm.store.histories import History
+from stream_lfm.store.key_index import KeyIndex
+from stream_lfm.store.layout import Shard, Side
+from stream_lfm.store.mirror import as_rows
+from stream_lfm.store.store import Store
+
+
+def read_users(store: Store, shard: Shard) -> Iterator[History]:
+    """A shard's users, in pieces. Reading all of them anyway, this also compacts and expires."""
+    for segments in store.histories.scan(Side.USER, shard, compact=True):
+        store.erasure.expire_deletes(shard, segments, store.settings.deletion_memory)
+        yield History(segments.keys, segments.versions, segments.fold(store.histories.implicit))
+
+
+def train_locally(job: Job) -> Built:
+    store = job.store
+    # Before the ratings are read, so that an item rated meanwhile counts as stale.
+    surveyed, surveyed_versions, _ = store.histories.survey(Side.ITEM)
+    items = KeyIndex()
+    if job.live:
+        items.add(job.live.index.keys)
+    surveyed_numbers = items.add(surveyed)
+    users, ratings = _read_ratings(store, items)
+
+    previous = job.live.table if job.live else None
+    trained = train(ratings, len(items), store.feedback, job.settings, previous, job.on_iteration)
+
+    item_versions = np.ones(len(items), np.int64)
+    item_versions[surveyed_numbers] = surveyed_versions
+    item_counts = np.zeros(len(items), np.int64)
+    np.add.at(item_counts, ratings.other, 1)
+    user_rows = FactorRows(users.keys, users.versions, np.diff(ratings.indptr), trained.user_rows)
+    store.factors.save(job.generation, Side.USER, user_rows, users.latest)
+    store.factors.save(
+        job.generation, Side.ITEM, FactorRows(items.keys, item_versions, item_counts, trained.item_rows)
+    )
+    return Built(trained.params, trained.history, users)
+
+
+def _read_ratings(store: Store, items: KeyIndex) -> tuple[TrainedUsers, Rows]:
+    users: list[TrainedUsers] = []
+    columns: list[list[Any]] = [[], [], [], []]
+    for shard in store.layout.shards:
+        for keys, versions, entries in read_users(store, shard):
+            users.append(TrainedUsers(keys, versions, entries.latest))
+            rows = as_rows(entries, items.add(entries.other))
+            for column, piece in zip(columns, (entries.counts, *rows[1:]), strict=True):
+                column.append(piece)
+    if not users:
+        raise StreamLfmError("the last ratings were removed while the retrain was starting")
+    # One column at a time, so that only one is ever held twice.
+    counts, *rest = (np.concatenate(columns.pop(0)) for _ in range(4))
+    return TrainedUsers(*map(np.concatenate, zip(*users, strict=True))), Rows(offsets(counts), *rest)

@@ -1,0 +1,81 @@
+"""Retrains at intervals."""
+
+import logging
+import threading
+import time
+
+from stream_lfm.errors import RetrainRefusedError, UnavailableError
+from stream_lfm.retrain.engine import Engine, OnIteration
+from stream_lfm.retrain.local import train_locally
+from stream_lfm.retrain.run import build_and_switch, has_ratings
+from stream_lfm.settings import Settings
+from stream_lfm.store.generations import LeaseLostError
+from stream_lfm.store.store import Store
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE = 5.0
+
+
+class Schedule:
+    """Time is counted from the store's last retrain, so any number of schedules give one per interval."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        seconds: float,
+        on_iteration: OnIteration | None = None,
+        engine: Engine = train_locally,
+    ) -> None:
+        self._settings = settings
+        self._seconds = seconds
+        self._on_iteration = on_iteration
+        self._engine = engine
+        self.ready = threading.Event()  # set while Redis answers
+        self.store: Store | None = None
+
+    def run(self, stop: threading.Event) -> None:
+        waiting = False
+        try:
+            while not stop.is_set():
+                try:
+                    self._turn()
+                    waiting = False
+                except UnavailableError as error:
+                    self.ready.clear()
+                    if not waiting:
+                        log.warning("%s. Retraining waits for it.", str(error).rstrip("."))
+                    waiting = True
+                except (RetrainRefusedError, LeaseLostError) as error:
+                    log.warning("Retrain: %s.", error)
+                stop.wait(min(self._seconds / 4, _LONGEST_PAUSE))
+        finally:
+            if self.store:
+                self.store.close()
+
+    def _turn(self) -> None:
+        self.store = store = self.store or Store.open(self._settings)
+        due = self._is_due(store)
+        self.ready.set()
+        if due:
+            with store.generations.lease() as token:
+                if token and self._is_due(store):
+                    made = build_and_switch(
+                        store, token, self._settings, "schedule", self._on_iteration, self._engine
+                    )
+                    log.info(
+                        "Generation %d is live: %d ratings in %.1f s.",
+                        made.number,
+                        made.ratings,
+                        made.seconds,
+                    )
+
+    def _is_due(self, store: Store) -> bool:
+        generations = store.generations
+        pointers = generations.pointers()
+        if pointers.live is None or not generations.all_are(pointers.live, "complete"):
+            return has_ratings(store)
+        changed = store.totals().events != pointers.trained_events
+        return (
+            changed and time.time() - generations.recent()[0].created >= self._seconds and has_ratings(store)
+        )

@@ -1,0 +1,82 @@
+"""Erases forgotten users, and expires deletion markers."""
+
+import struct
+import time
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_lfm.model.reshape import offsets
+from stream_lfm.store.feed import NO_KEYS
+from stream_lfm.store.fold import Entries, fold
+from stream_lfm.store.hashes import as_dict, read_all, remove_unchanged
+from stream_lfm.store.layout import Keys, Layout, Shard, keys_from
+from stream_lfm.store.pairs import PairEditor
+from stream_lfm.store.rejects import Rejects
+from stream_lfm.store.segments import Segments
+from stream_lfm.store.servers import Servers
+
+
+class Erasure:
+    def __init__(self, servers: Servers, layout: Layout, editor: PairEditor, rejects: Rejects) -> None:
+        self._servers = servers
+        self._layout = layout
+        self._editor = editor
+        self._rejects = rejects
+
+    def erase_forgotten(self) -> tuple[Keys, Keys]:
+        """Finish every `forget_user` that has been applied. Returns the users and items to solve again."""
+        users, items = [NO_KEYS], [NO_KEYS]
+        replies = self._servers.run([shard.call("HGETALL", "erasing") for shard in self._layout.shards])
+        for shard, reply in zip(self._layout.shards, replies, strict=True):
+            if pending := as_dict(reply):
+                self._rejects.remove_about({value[8:].decode() for value in pending.values()})
+                users.append(keys_from(list(pending)))
+                items.append(
+                    self._erase(shard, users[-1], keys_from([value[:8] for value in pending.values()]))
+                )
+                remove_unchanged(self._servers, shard, "erasing", pending)
+        return np.concatenate(users), np.concatenate(items)
+
+    def markers(self, shard: Shard) -> dict[bytes, bytes]:
+        """For each forgotten user's key: the time it covers, then when it was stored (microseconds)."""
+        return read_all(self._servers, shard, "forgotten")
+
+    def expire_markers(self, memory: float) -> None:
+        cutoff = (time.time() - memory) * 1e6
+        for shard in self._layout.shards:
+            markers = self.markers(shard)
+            expired = {
+                key: value for key, value in markers.items() if struct.unpack("<qq", value)[1] <= cutoff
+            }
+            remove_unchanged(self._servers, shard, "forgotten", expired)
+
+    def expire_deletes(self, shard: Shard, users: Segments, memory: float) -> None:
+        """Drop these users' deletes that were stored more than `memory` seconds ago."""
+        cutoff = time.time() - memory
+
+        def without_expired(segments: Segments) -> tuple[Entries, Keys]:
+            # Fold first: dropping a delete before that would revive the rating it hides.
+            indptr, other, times, values = segments.fold(self._editor.implicit, keep_deletes=True)
+            kept = (other >= 0) | (values > cutoff)
+            return Entries(offsets(kept)[indptr], other[kept], times[kept], values[kept]), ~other[~kept]
+
+        expired = np.flatnonzero((users.records["other"] < 0) & (users.records["value"] <= cutoff))
+        if len(expired):
+            self._editor.drop(shard, users.keys[np.unique(users.owners(expired))], without_expired, "expire")
+
+    def _erase(self, shard: Shard, users: Keys, until: NDArray[np.int64]) -> Keys:
+        def without_forgotten(segments: Segments) -> tuple[Entries, Keys]:
+            # Filter first: folding would add forgotten counts to those of a new history.
+            places = np.arange(len(segments.records))
+            owners = segments.owners(places)
+            is_header = places < segments.bounds[owners, 0]
+            kept = (segments.records["time"] > until[owners]) & ~is_header
+            records = segments.records[kept]
+            records.flags.writeable = False  # as when read from Redis, so the same compiled code serves
+            bounds = offsets(kept)[segments.bounds]
+            dropped = segments.records["other"][~kept & ~is_header]
+            entries = fold(records, bounds, implicit=self._editor.implicit, keep_deletes=True, by_time=True)
+            return entries, np.maximum(dropped, ~dropped)
+
+        return self._editor.drop(shard, users, without_forgotten, "correct")

@@ -1,0 +1,134 @@
+"""Reads users' and items' current ratings."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_lfm.store.feed import Head, head_call
+from stream_lfm.store.fold import Entries
+from stream_lfm.store.hashes import read_all, read_fields
+from stream_lfm.store.layout import RECORD, Keys, Layout, Shard, Side, fields_of, keys_from
+from stream_lfm.store.segments import Segments, read_call
+from stream_lfm.store.servers import Servers
+
+_ENTRIES_PER_PIECE = 250_000
+_ROWS_PER_SCRIPT = 5_000
+_TAIL_SLACK = 24
+
+
+class History(NamedTuple):
+    """One row of entries for each key; a user's are oldest first. An unknown key has version 0."""
+
+    keys: Keys
+    versions: NDArray[np.int64]
+    entries: Entries
+
+
+def pieces(sizes: NDArray[np.int64], limit: int = _ENTRIES_PER_PIECE) -> list[NDArray[np.intp]]:
+    """Places of rows, split into runs of about `limit` entries, to bound memory and Redis's pauses."""
+    if not len(sizes):
+        return []
+    run = np.cumsum(sizes + 32) // limit
+    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(run)) + 1)
+
+
+class Histories:
+    def __init__(self, servers: Servers, layout: Layout, implicit: bool) -> None:
+        self._servers = servers
+        self._layout = layout
+        self.implicit = implicit
+
+    def read(self, side: Side, keys: Keys, *, compact: bool = False) -> History:
+        """Only with `compact` does this write: it then folds long tails into their bases."""
+        groups = self._holders(side, keys)
+        replies = self._servers.run([read_call(shard, (side, keys[places])) for shard, places in groups])
+        rows = np.concatenate([places for _, places in groups] or [np.empty(0, np.intp)])
+        segments = Segments(side, keys[rows], [part for reply in replies for part in reply])
+        if compact:
+            shards = np.repeat([shard.number for shard, _ in groups], [len(places) for _, places in groups])
+            self._compact(segments, shards, _TAIL_SLACK)
+        order = np.argsort(rows, kind="stable")
+        per_row = 1 if side is Side.USER else len(self._layout.shards)
+        entries = segments.fold(self.implicit, order)
+        versions = segments.versions[order].reshape(-1, per_row).sum(axis=1)
+        return History(keys, versions, entries._replace(indptr=entries.indptr[::per_row].copy()))
+
+    def read_user(self, key: int) -> tuple[Head, History]:
+        """What a lookup needs, in one round trip."""
+        keys = np.array([key])
+        shard = self._layout.home(key)
+        head, parts = self._servers.run([head_call(self._layout), read_call(shard, (Side.USER, keys))])
+        segments = Segments(Side.USER, keys, parts)
+        return Head.of(head), History(keys, segments.versions, segments.fold(self.implicit))
+
+    def scan(self, side: Side, shard: Shard, *, compact: bool = False) -> Iterator[Segments]:
+        """Every segment of a shard, in pieces."""
+        keys = self.keys(side, shard)
+        for places in pieces(self._measure(side, shard, keys)[:, 1]):
+            segments = Segments(side, keys[places], self._servers.one(read_call(shard, (side, keys[places]))))
+            if compact:
+                self._compact(segments, np.full(len(places), shard.number), slack=0)
+            yield segments
+
+    def compact(self, side: Side, shard: Shard) -> None:
+        deque(self.scan(side, shard, compact=True), maxlen=0)
+
+    def keys(self, side: Side, shard: Shard) -> Keys:
+        return np.sort(keys_from(list(read_all(self._servers, shard, f"names:{side.value}"))))
+
+    def survey(self, side: Side) -> tuple[Keys, NDArray[np.int64], NDArray[np.int64]]:
+        """Every key in order, its version, and how many records it has, without reading them."""
+        held = [self.keys(side, shard) for shard in self._layout.shards]
+        measures = [
+            self._measure(side, shard, keys) for shard, keys in zip(self._layout.shards, held, strict=True)
+        ]
+        keys, rows = np.unique(np.concatenate(held), return_inverse=True)
+        totals = np.zeros((len(keys), 2), np.int64)
+        np.add.at(totals, rows, np.concatenate(measures))
+        return keys, totals[:, 0], totals[:, 1]
+
+    def names(self, side: Side, keys: Keys) -> list[str | None]:
+        """The id behind each key; None for one that is not in the store."""
+        if side is Side.USER:
+            found = read_fields(self._servers, self._layout, "names:user", keys)
+        elif len(keys):
+            fields = fields_of(keys)
+            replies = self._servers.run(
+                [shard.call("HMGET", "names:item", *fields) for shard in self._layout.shards]
+            )
+            found = [next(filter(None, copies), None) for copies in zip(*replies, strict=True)]
+        else:
+            found = []
+        return [name.decode() if name else None for name in found]
+
+    def _holders(self, side: Side, keys: Keys) -> list[tuple[Shard, NDArray[np.intp]]]:
+        if side is Side.USER or not len(keys):
+            return list(self._layout.split(keys))
+        return [(shard, np.arange(len(keys))) for shard in self._layout.shards]
+
+    def _measure(self, side: Side, shard: Shard, keys: Keys) -> NDArray[np.int64]:
+        """(version, records) of each segment."""
+        replies = [
+            self._servers.one(
+                shard.script(
+                    "measure",
+                    [],
+                    RECORD[side].itemsize,
+                    rows=shard.history_keys(side, keys[at : at + _ROWS_PER_SCRIPT]),
+                )
+            )
+            for at in range(0, len(keys), _ROWS_PER_SCRIPT)
+        ]
+        return np.frombuffer(b"".join(replies), "<i8").reshape(-1, 2)
+
+    def _compact(self, segments: Segments, shards: NDArray[np.int64], slack: int) -> None:
+        overgrown = segments.overgrown(slack)
+        calls = []
+        for number in set(shards[overgrown].tolist()):
+            places = overgrown[shards[overgrown] == number]
+            folded = segments.fold(self.implicit, places, keep_deletes=True)
+            calls.append(segments.rewrite_call(self._layout.shards[number], places, folded, "compact"))
+        self._servers.run(calls)

@@ -1,0 +1,121 @@
+#!lua
+-- Apply one shard's slice of a batch: both sides' histories and the source positions, all or nothing.
+-- Where the caller built the slice on outdated facts, write nothing and return the facts.
+
+local state, positions, seen, forgotten, erasing, writers, rejects, catalog, backup = unpack(KEYS, 1, 9)
+local FIRST_ROW = 11
+
+local writer, token, token_seconds, id_seconds = argument(), argument(), argument(), argument()
+local event_count, latest, reject_count, reject_limit = argument(), argument(), argument(), argument()
+local sources, starts, ends = section(), section(), section()
+local event_ids, subjects, known_markers = section(), argument(), argument()
+local users = {names_key = KEYS[10], fields = section(), names = section(), records = section()}
+local items = {names_key = KEYS[11], fields = section(), names = section(), records = section()}
+local forget_fields, forgets = section(), section()
+local detail_fields, details = section(), section()
+local reject_entries = section()
+
+local now = microseconds()
+if token ~= '' and redis.call('ZSCORE', seen, token) then return {'applied'} end
+
+local stored = read_all('HMGET', positions, sources)
+for at = 1, #sources do
+  if (stored[at] or '0') ~= starts[at] then return {'positions', stored} end
+end
+
+local repeats = {}
+for at, expiry in ipairs(read_all('ZMSCORE', seen, event_ids)) do
+  if expiry and tonumber(expiry) > now / 1e6 then repeats[#repeats + 1] = event_ids[at] end
+end
+if #repeats > 0 then return {'repeats', repeats} end
+
+local markers, marked = {}, {}
+if redis.call('EXISTS', forgotten) == 1 then
+  local fields = {}
+  for at = 1, #subjects / 8 do fields[at] = subjects:sub(8 * at - 7, 8 * at) end
+  for at, marker in ipairs(read_all('HMGET', forgotten, fields)) do
+    if marker then
+      markers[#markers + 1] = fields[at] .. marker:sub(1, 8)
+      marked[fields[at]] = true
+    end
+  end
+end
+markers = table.concat(markers)
+if markers ~= known_markers then return {'forgotten', markers} end
+
+for number, side in ipairs({users, items}) do
+  local added, pending = {}, {}
+  for at, name in ipairs(read_all('HMGET', side.names_key, side.fields)) do
+    local field = side.fields[at]
+    name = name or pending[field]
+    if not name then
+      pending[field] = side.names[at]
+      added[#added + 1] = field
+      added[#added + 1] = side.names[at]
+    elseif name ~= side.names[at] then
+      return {'collision', number == 1 and 'user' or 'item', side.names[at]}
+    end
+  end
+  side.added, side.pending = added, pending
+end
+
+local function base_of(tail) return tail:sub(1, -2) .. 'b' end
+
+-- A running backup reads each user as of its start, so keep what the first change overwrites.
+if redis.call('EXISTS', backup) == 1 then
+  for at, field in ipairs(users.fields) do
+    if redis.call('HEXISTS', backup, 'b' .. field) == 0 then
+      local tail = KEYS[FIRST_ROW + at]
+      local parts = redis.call('MGET', base_of(tail), tail)
+      redis.call('HSET', backup, 'b' .. field, parts[1] or '', 't' .. field, parts[2] or '')
+    end
+  end
+  for _, id in ipairs(event_ids) do redis.call('HSET', backup, 'e' .. id, '') end
+end
+
+for at, field in ipairs(users.fields) do
+  local tail = KEYS[FIRST_ROW + at]
+  -- A new history outranks every version of the forgotten one, which a slow solve may still save.
+  if marked[field] and users.pending[field] then
+    redis.call('SET', base_of(tail), struct.pack('<i8i8d', 0, now, 0))
+  end
+  redis.call('APPEND', tail, users.records[at])
+end
+for at = 1, #items.fields do
+  redis.call('APPEND', KEYS[FIRST_ROW + #users.fields + at], items.records[at])
+end
+write_all('HSET', users.names_key, users.added)
+write_all('HSET', items.names_key, items.added)
+
+for at, field in ipairs(forget_fields) do
+  local marker = redis.call('HGET', forgotten, field)
+  if not marker or int64(forgets[at]) >= int64(marker) then
+    redis.call('HSET', forgotten, field, forgets[at]:sub(1, 8) .. struct.pack('<i8', now))
+    redis.call('HSET', erasing, field, forgets[at])
+  end
+end
+
+for at, field in ipairs(detail_fields) do
+  local current = redis.call('HGET', catalog, field)
+  if not current or int64(details[at]) >= int64(current) then redis.call('HSET', catalog, field, details[at]) end
+end
+
+for _, entry in ipairs(reject_entries) do push_capped(rejects, entry, state, 'reject_bytes', tonumber(reject_limit)) end
+if reject_count ~= '0' then redis.call('HINCRBY', state, 'rejected', reject_count) end
+
+if token ~= '' or #event_ids > 0 then
+  redis.call('ZREMRANGEBYSCORE', seen, '-inf', now / 1e6)
+  if token ~= '' then redis.call('ZADD', seen, now / 1e6 + token_seconds, token) end
+  for _, id in ipairs(event_ids) do redis.call('ZADD', seen, now / 1e6 + id_seconds, id) end
+end
+
+for at = 1, #sources do redis.call('HSET', positions, sources[at], ends[at]) end
+
+if event_count ~= '0' then
+  redis.call('HINCRBY', state, 'events', event_count)
+  -- Until the writer removes this, others know that some rows may still need solving.
+  redis.call('HSET', writers, writer, digits(now))
+end
+local clock = redis.call('HGET', state, 'clock')
+if latest ~= '' and (not clock or tonumber(latest) > tonumber(clock)) then redis.call('HSET', state, 'clock', latest) end
+return {'applied'}

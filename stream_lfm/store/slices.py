@@ -1,0 +1,216 @@
+"""Cuts event batches into what one shard's apply script takes."""
+
+import secrets
+import struct
+import time
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_lfm.events.batch import EventBatch, Op, Reject
+from stream_lfm.store import catalog, rejects
+from stream_lfm.store.layout import Keys, Shard, Side, fields_of, key_of, keys_of, shard_numbers
+from stream_lfm.store.segments import cut, pack
+from stream_lfm.store.servers import Call, section
+
+_NEVER = np.iinfo(np.int64).min
+EVENT_ID_BYTES = 16
+_TOKEN_BYTES = 12
+_TOKEN_SECONDS = 300  # far longer than a client keeps re-sending
+_SCRIPT_KEYS = (
+    *("state", "positions", "seen", "forgotten", "erasing", "writers", "rejects", "catalog", "backup"),
+    *("names:user", "names:item"),
+)
+
+
+class Column:
+    """One side of the events: distinct ids, and each event's number among them (-1 for none)."""
+
+    def __init__(self, ids: list[str], numbers: NDArray[np.int32]) -> None:
+        self.number = numbers
+        self.names = [name.encode() for name in ids]
+        self.distinct_keys = keys_of(self.names)
+        self.key = np.append(self.distinct_keys, 0)[numbers]
+
+    def name(self, row: int) -> bytes:
+        return self.names[self.number[row]]
+
+
+class Events:
+    """Several batches as one set of columns, with ids turned into keys."""
+
+    def __init__(self, batches: Sequence[EventBatch], shard_count: int) -> None:
+        whole = batches[0] if len(batches) == 1 else EventBatch.join(list(batches))
+        self.spans = [batch.span for batch in batches]
+        self.user = Column(whole.user_ids, whole.user)
+        self.item = Column(whole.item_ids, whole.item)
+        self.op, self.value, self.time, self.position = whole.op, whole.value, whole.time, whole.position
+        self.details = whole.details
+        self.batch = np.repeat(np.arange(len(batches)), [len(batch) for batch in batches])
+        self.subject = np.where(self.op == Op.SET_ITEM, self.item.key, self.user.key)
+        self.shard = shard_numbers(self.subject, shard_count)
+        self.token = secrets.token_bytes(_TOKEN_BYTES) if None in self.spans else b""
+        self.ids = {row: self._id(row, text) for row, text in whole.event_ids.items()}
+        # Each with its batch, and the key that gives it a shard.
+        self.rejects = [
+            (number, key_of(reject.user) if reject.user else reject.position, reject)
+            for number, batch in enumerate(batches)
+            for reject in batch.rejects
+        ]
+
+    def _id(self, row: int, event_id: str) -> bytes:
+        """Scoped to the pair, so an order number shared by several lines loses none of them."""
+        pair = struct.pack("<bqq", self.op[row], self.user.key[row], self.item.key[row])
+        bucket = struct.pack("<q", self.subject[row])[:2]  # lets a restore find its new shard
+        return bucket + blake2b(pair + event_id.encode(), digest_size=EVENT_ID_BYTES - len(bucket)).digest()
+
+
+class Slice:
+    """One shard's events, narrowed each time the shard says that some must not be applied."""
+
+    def __init__(self, events: Events, shard: Shard, shard_count: int) -> None:
+        self.shard = shard
+        self._events = events
+        self._shard_count = shard_count
+        self._rows = np.flatnonzero(events.shard == shard.number)
+        homes = shard_numbers(np.array([key for _, key, _ in events.rejects], np.int64), shard_count)
+        self.rejects = [events.rejects[at] for at in np.flatnonzero(homes == shard.number).tolist()]
+        self.starts = {number: span.start for number, span in enumerate(events.spans) if span}
+        self._markers = b""
+        self.sent = self._rows
+
+    @property
+    def needed(self) -> bool:
+        return bool(len(self._rows) or self.rejects or self.starts)
+
+    def skip_before(self, batch: int, position: int, among: tuple[int, int] | None = None) -> None:
+        """Drop a batch's events before a position; `among` limits that to shard (number, of so many)."""
+        events, rows = self._events, self._rows
+
+        def applied(batches: Any, positions: Any, keys: Any) -> Any:
+            inside = shard_numbers(keys, among[1]) == among[0] if among else True
+            return (batches == batch) & (positions < position) & inside
+
+        self._rows = rows[~applied(events.batch[rows], events.position[rows], events.subject[rows])]
+        self.rejects = [entry for entry in self.rejects if not applied(entry[0], entry[2].position, entry[1])]
+
+    def skip_repeats(self, ids: list[bytes]) -> None:
+        repeats = set(ids)
+        self._rows = self._rows[[self._events.ids.get(row) not in repeats for row in self._rows.tolist()]]
+
+    def learn_markers(self, markers: bytes) -> None:
+        self._markers = markers
+
+    def reject_collision(self, side: Side, name: bytes) -> None:
+        events = self._events
+        column = events.user if side is Side.USER else events.item
+        colliding = column.number[self._rows] == column.names.index(name)
+        reason = f"{side.value} id {name.decode()!r} has the same hash as another id; give it a different one"
+        for row in self._rows[colliding].tolist():
+            user = events.user.name(row).decode() if events.user.number[row] >= 0 else None
+            reject = Reject(
+                int(events.position[row]), "id_collision", reason, b"", int(events.time[row]), user
+            )
+            self.rejects.append((int(events.batch[row]), int(events.subject[row]), reject))
+        self._rows = self._rows[~colliding]
+
+    def call(self, writer: str, event_id_memory: float) -> Call:
+        events = self._events
+        subjects = np.append(
+            events.subject[self._rows], np.array([key for _, key, _ in self.rejects], np.int64)
+        )
+        forgotten_until = dict(np.frombuffer(self._markers, "<i8").reshape(-1, 2).tolist())
+        rows, ids = self._first_of_each_id(self._after_forgetting(forgotten_until))
+        self.sent = rows
+        ops = events.op[rows]
+        rated = rows[(ops == Op.RATE) | (ops == Op.DELETE)]
+        user_keys, user_arguments = self._appends(Side.USER, events.user, events.item, rated)
+        item_keys, item_arguments = self._appends(Side.ITEM, events.item, events.user, rated)
+        forgets = rows[ops == Op.FORGET_USER]
+        details = [
+            field
+            for row in rows[ops == Op.SET_ITEM].tolist()
+            for field in catalog.encode(
+                events.item.key[row],
+                events.item.name(row),
+                events.time[row],
+                events.details[row],
+            )
+        ]
+        spans = [
+            (span, self.starts[number])
+            for number, span in enumerate(events.spans)
+            if span and number in self.starts
+        ]
+        kept_rejects = [
+            rejects.encode(span.source if (span := events.spans[batch]) else "direct", reject)
+            for batch, key, reject in self.rejects
+            if reject.time > forgotten_until.get(key, _NEVER)
+        ]
+        return self.shard.script(
+            "apply",
+            _SCRIPT_KEYS,
+            *(writer, events.token, _TOKEN_SECONDS, event_id_memory),
+            *(len(rows), int(events.time[rated].max()) if len(rated) else ""),
+            *(len(kept_rejects), rejects.BYTE_LIMIT // self._shard_count),
+            *section([span.source for span, _ in spans]),
+            *section([start for _, start in spans]),
+            *section([int(span.end) for span, _ in spans]),
+            *section(ids),
+            *(_distinct(subjects).tobytes(), self._markers),
+            *user_arguments,
+            *item_arguments,
+            *section(fields_of(events.user.key[forgets])),
+            *section([struct.pack("<q", events.time[row]) + events.user.name(row) for row in forgets]),
+            *section([field for field, _ in details]),
+            *section([value for _, value in details]),
+            *section(kept_rejects),
+            rows=user_keys + item_keys,
+        )
+
+    def _after_forgetting(self, forgotten_until: dict[int, int]) -> NDArray[np.intp]:
+        events, rows = self._events, self._rows
+        if not forgotten_until:
+            return rows
+        until = np.array(
+            [forgotten_until.get(key, _NEVER) for key in events.subject[rows].tolist()], np.int64
+        )
+        return rows[(events.time[rows] > until) | (events.op[rows] == Op.SET_ITEM)]
+
+    def _first_of_each_id(self, rows: NDArray[np.intp]) -> tuple[NDArray[np.intp], list[bytes]]:
+        ids = self._events.ids
+        if not ids:
+            return rows, []
+        first: dict[bytes, int] = {}
+        kept = [row for row in rows.tolist() if row not in ids or first.setdefault(ids[row], row) == row]
+        return np.array(kept, np.intp), list(first)
+
+    def _appends(
+        self, side: Side, own: Column, other: Column, rows: NDArray[np.intp]
+    ) -> tuple[list[bytes], tuple[Any, ...]]:
+        """The tail keys of a side's touched rows, and the script's sections for them."""
+        if not len(rows):
+            return [], (0, 0, 0)
+        events = self._events
+        # Sorting number and place as one value is stable, and quicker than a stable argsort.
+        ordered = np.sort(own.number[rows].astype(np.int64) << 32 | rows)
+        rows, numbers = ordered & 0xFFFFFFFF, ordered >> 32
+        indptr = np.flatnonzero(np.concatenate([[True], numbers[1:] != numbers[:-1], [True]]))
+        numbers = numbers[indptr[:-1]]
+        records = pack(side, other.key[rows], events.time[rows], events.value[rows])
+        deletes = np.flatnonzero(events.op[rows] == Op.DELETE)
+        if len(deletes):
+            records["other"][deletes] = ~records["other"][deletes]
+            records["value"][deletes] = time.time()
+        keys = own.distinct_keys[numbers]
+        names = [own.names[number] for number in numbers.tolist()]
+        arguments = (*section(fields_of(keys)), *section(names), *section(cut(records, indptr)))
+        return self.shard.history_keys(side, keys, "t"), arguments
+
+
+def _distinct(keys: Keys) -> Keys:
+    ordered = np.sort(keys)
+    return ordered[np.concatenate([[True], ordered[1:] != ordered[:-1]])[: len(ordered)]]

@@ -1,0 +1,69 @@
+"""How far each source (a Kafka partition, a file) has been applied, and small notes about sources."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from stream_lfm.store.hashes import as_dict
+from stream_lfm.store.layout import Layout
+from stream_lfm.store.servers import Servers
+
+
+class Progress(NamedTuple):
+    """The next position a source needs. Shards differ after a crash or a failover."""
+
+    lowest: int  # resume here; a shard that has never seen the source counts as 0
+    highest: int
+    lowest_recorded: int  # among the shards that have seen it
+
+
+class Sources:
+    def __init__(self, servers: Servers, layout: Layout) -> None:
+        self._servers = servers
+        self._layout = layout
+
+    def progress(self) -> dict[str, Progress]:
+        shards = self._layout.shards
+        recorded: dict[bytes, list[int]] = {}
+        for reply in self._servers.run([shard.call("HGETALL", "positions") for shard in shards]):
+            for source, position in as_dict(reply).items():
+                recorded.setdefault(source, []).append(int(position))
+        return {
+            source.decode(): Progress(min(found) if len(found) == len(shards) else 0, max(found), min(found))
+            for source, found in recorded.items()
+        }
+
+    def visible(self) -> dict[str, int]:
+        """The position before which lookups on any server reflect each source."""
+        reply = self._servers.one(self._layout.control.call("HGETALL", "visible"))
+        return {source.decode(): int(position) for source, position in as_dict(reply).items()}
+
+    def advance(self, source: str, position: int) -> None:
+        """Skip ahead on purpose: raise every shard that is behind `position` to it."""
+        self._servers.run(
+            [shard.script("move", ["positions"], source, position, "up") for shard in self._layout.shards]
+        )
+
+    def retreat(self, source: str, position: int) -> None:
+        """Lower every shard that is beyond `position` to it: the source has new events there."""
+        control = self._layout.control
+        if stored := self._servers.one(control.call("HGET", "description", "floors")):
+            floors = msgspec.json.decode(stored)
+            floors[source] = [[min(at, position) for at in layer] for layer in floors.get(source, [])]
+            self._servers.one(control.call("HSET", "description", "floors", msgspec.json.encode(floors)))
+        calls = [
+            shard.script("move", ["positions"], source, position, "down") for shard in self._layout.shards
+        ]
+        self._servers.run([*calls, control.script("move", ["visible"], source, position, "down")])
+
+    def drop(self, source: str) -> None:
+        calls = [shard.call("HDEL", "positions", source) for shard in self._layout.shards]
+        self._servers.run([*calls, self._layout.control.call("HDEL", "visible", source)])
+
+    def notes(self) -> dict[str, str]:
+        reply = self._servers.one(self._layout.control.call("HGETALL", "notes"))
+        return {name.decode(): text.decode() for name, text in as_dict(reply).items()}
+
+    def note(self, name: str, text: str, *, replace: bool = True) -> None:
+        """Keep a fact, like a topic's id, with the positions; backups have it."""
+        self._servers.one(self._layout.control.call("HSET" if replace else "HSETNX", "notes", name, text))

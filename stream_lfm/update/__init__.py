@@ -1,0 +1,1 @@
+"""Applies events and refreshes the rows they touch."""

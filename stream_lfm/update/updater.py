@@ -1,0 +1,165 @@
+"""Writes a batch of events, then refreshes the user and item rows it touched."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_lfm.events.batch import EventBatch, Op, Reject
+from stream_lfm.refresh.catch_up import has_abandoned_work, recover
+from stream_lfm.refresh.refresher import Refresher
+from stream_lfm.settings import Settings
+from stream_lfm.store.feed import NO_KEYS
+from stream_lfm.store.layout import Keys, Side
+from stream_lfm.store.slices import Events
+from stream_lfm.store.store import Store
+from stream_lfm.update.backlog import Backlog, Due
+from stream_lfm.update.growth import GrowthTrainer
+
+_INSPECT_SECONDS = 1.0
+# Work on waiting heavy rows, in entries: at most a few milliseconds at a time.
+_SPARE_PER_SECOND = 1_000_000
+_SPARE_AT_ONCE = 50_000
+_PREDICTIONS_PER_BATCH = 500
+
+
+class Outcome(NamedTuple):
+    applied: int  # events new to the store
+    rejects: list[Reject]  # likewise
+    predictions: int  # a sample of the new ratings, each predicted before it was learnt
+    squared_error: float
+
+
+class Updater:
+    """Not thread-safe. After any error, calling again with the same spans is safe."""
+
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store = store
+        self._refresher = Refresher(store)
+        self._trainer = GrowthTrainer(store, settings)
+        self._backlogs = {side: Backlog() for side in Side}
+        self._marked: set[int] = set()  # shards that may hold this writer's mark
+        self._interrupted = False
+        self._server_runs: list[str] | None = None
+        self._inspected_at = -math.inf
+        self._spared_at = -math.inf
+
+    def apply(self, batches: Sequence[EventBatch]) -> Outcome:
+        """At most one batch per source. Raises GapError if a shard has not reached a span's start."""
+        allowance = min((time.monotonic() - self._spared_at) * _SPARE_PER_SECOND, _SPARE_AT_ONCE)
+        return self._apply(batches, allowance)
+
+    def ingest(self, batch: EventBatch) -> Outcome:
+        """Apply a batch and leave no row waiting, giants excepted."""
+        outcome = self._apply([batch], math.inf)
+        self._unmark()
+        return outcome
+
+    def idle(self) -> bool:
+        """Use a moment with no events. Returns whether there is more to do at once."""
+        self._inspect()
+        with self._guarded():
+            worked = self._work_off(_SPARE_AT_ONCE)
+        self._unmark()
+        return worked
+
+    def flush(self, *, wait_for_retrain: bool = True) -> None:
+        """Leave no row waiting. An automatic retrain that is not waited for is abandoned at exit."""
+        if self._interrupted:
+            self.recover()
+        with self._guarded():
+            if self._work_off(math.inf, rest_giants=False):
+                self._trainer.check()
+        self._unmark()
+        if wait_for_retrain:
+            self._trainer.wait()
+
+    def recover(self) -> None:
+        """Finish what any writer left unfinished, as one that takes over partitions should."""
+        self._interrupted |= bool(self._store.writers.marks().ages)
+        self._inspected_at = -math.inf
+        self._inspect()
+
+    def _apply(self, batches: Sequence[EventBatch], allowance: float) -> Outcome:
+        self._inspect()
+        store, refresher = self._store, self._refresher
+        events = store.ledger.prepare(batches)
+        self._marked.update(np.flatnonzero(np.bincount(events.shard)).tolist())
+        with self._guarded():
+            written = store.ledger.write(events, refresher.writer)
+            refresher.sync()
+            errors = self._errors(events, written.rows)
+            # Replayed events count too: the shard that lost them may have lost their solves.
+            rated = (events.op == Op.RATE) | (events.op == Op.DELETE)
+            touched = [events.user.key[rated], events.item.key[rated]]
+            if (events.op == Op.FORGET_USER).any():
+                touched = list(
+                    map(np.concatenate, zip(touched, store.erasure.erase_forgotten(), strict=True))
+                )
+            self._spared_at = time.monotonic()
+            for side, keys in zip(Side, touched, strict=True):
+                self._refresh(side, keys, allowance)
+            listings = np.unique(events.item.key[events.op == Op.SET_ITEM])
+            refresher.publish(listings, {span.source: int(span.end) for span in events.spans if span})
+            self._trainer.check()
+        return Outcome(len(written.rows), written.rejects, len(errors), float(errors @ errors))
+
+    def _refresh(self, side: Side, touched: Keys, allowance: float) -> None:
+        keys, events = np.unique(touched, return_counts=True)
+        backlog = self._backlogs[side]
+        due = backlog.touch(keys, events, self._store.factors.counts(side, keys))
+        self._refresher.refresh(side, *map(np.concatenate, zip(due, backlog.take(allowance), strict=True)))
+
+    def _work_off(self, entries: float, rest_giants: bool = True) -> bool:
+        taken: list[Due] = [self._backlogs[side].take(entries, rest_giants=rest_giants) for side in Side]
+        if not any(len(due.keys) for due in taken):
+            return False
+        self._refresher.sync()
+        for side, due in zip(Side, taken, strict=True):
+            self._refresher.refresh(side, *due)
+        self._refresher.publish(NO_KEYS)
+        return True
+
+    def _errors(self, events: Events, new: NDArray[np.intp]) -> NDArray[np.float64]:
+        rated = new[events.op[new] == Op.RATE]
+        if self._store.feedback != "ratings" or not len(rated):
+            return np.empty(0)
+        sample = rated[:: math.ceil(len(rated) / _PREDICTIONS_PER_BATCH)]
+        predicted = self._refresher.predict(events.user.key[sample], events.item.key[sample])
+        return np.empty(0) if predicted is None else events.value[sample] - predicted
+
+    def _inspect(self) -> None:
+        """Notice, about once a second, a restart or failover of Redis and writers that have died."""
+        if time.monotonic() - self._inspected_at < _INSPECT_SECONDS:
+            return
+        store = self._store
+        store.attach(create=True)
+        runs = store.server_facts("server", "run_id")
+        self._interrupted |= self._server_runs not in (None, runs)
+        self._server_runs = runs
+        if self._interrupted or has_abandoned_work(self._refresher):
+            recover(self._refresher)
+            for backlog in self._backlogs.values():
+                backlog.clear()
+            self._interrupted = False
+        self._trainer.check(for_losses=True)
+        self._inspected_at = time.monotonic()
+
+    def _unmark(self) -> None:
+        if self._marked and not self._interrupted and not any(self._backlogs.values()):
+            self._store.writers.unmark(self._refresher.writer, self._marked)
+            self._marked.clear()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """If the work breaks off, which rows still need solving is unknown until the next catch-up."""
+        try:
+            yield
+        except BaseException:
+            self._interrupted = True
+            self._inspected_at = -math.inf
+            raise
