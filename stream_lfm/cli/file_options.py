@@ -1,7 +1,7 @@
 """The flags that say how to read a file, and opening one with a report of how it was read."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -14,6 +14,7 @@ from stream_lfm.files.options import DateStyle, FileOptions
 from stream_lfm.settings.fields import FieldSettings
 
 if TYPE_CHECKING:
+    from stream_lfm.events.batch import EventBatch
     from stream_lfm.files.reader import EventFile
 
 _OPTIONS = [
@@ -106,3 +107,10 @@ def _reported(file: "EventFile", bad_rows: str | None) -> "EventFile":
         for line in file.bad_rows.describe():
             note(f"  {line}")
     return file
+
+
+def counted(batches: Iterable["EventBatch"], advance: Callable[[float], None]) -> Iterator["EventBatch"]:
+    """Move a progress bar as each batch is dealt with."""
+    for batch in batches:
+        yield batch
+        advance(len(batch))

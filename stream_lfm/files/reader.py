@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_lfm.errors import InputError
 from stream_lfm.events.batch import EventBatch, Span
@@ -20,6 +21,8 @@ from stream_lfm.files.numbers import Ambiguous, decimal_mark
 from stream_lfm.files.options import FileOptions
 from stream_lfm.files.table import Chunk, coded
 from stream_lfm.settings.fields import FieldSettings
+
+Fallback = Callable[[NDArray[np.int64]], NDArray[np.int64]]  # a time for each position
 
 
 class EventFile:
@@ -76,7 +79,7 @@ class EventFile:
             ],
         }
 
-    def batches(self, now_us: int | None = None) -> Iterator[EventBatch]:
+    def batches(self, now_us: int | Fallback | None = None) -> Iterator[EventBatch]:
         """The good rows in file order; those without a timestamp get `now_us`.
 
         Positions count rows from 0, and the spans follow one another. Bad rows are in `bad_rows` only.
@@ -84,7 +87,8 @@ class EventFile:
         now_us = time.time_ns() // 1000 if now_us is None else now_us
         total, source, end = self.fingerprint.rows, f"file:{self.fingerprint.digest}", 0
         for _, draft in self._drafts():
-            batch = self._rules.check(draft, now_us, lambda row: b"")
+            fallback = now_us(draft.position) if callable(now_us) else now_us
+            batch = self._rules.check(draft, fallback, lambda row: b"")
             batch.rejects = []
             start, end = end, end + len(draft.op)
             if end > total:  # rows added since the survey wait for the next load

@@ -1,0 +1,147 @@
+"""Writes ratings and factors as CSV or Parquet, a piece at a time."""
+
+import gzip
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from stream_lfm.errors import UsageError
+from stream_lfm.events.batch import EventBatch
+from stream_lfm.files.cells import csv_cell
+from stream_lfm.files.dates import COMPACT_DAYS, SERIAL_DAYS
+
+_TEXT = pa.string()
+_TIME = pa.timestamp("us", "UTC")
+_RATINGS = pa.schema({"user": _TEXT, "item": _TEXT, "rating": pa.float64(), "timestamp": _TIME})
+_ROW_GROUP = 500_000
+
+Factors = tuple[str, list[str], NDArray[np.float32]]  # "user" or "item", the ids, and their rows
+
+
+def is_parquet(target: str) -> bool:
+    suffixes = "".join(Path(target).suffixes).lower()
+    if suffixes.endswith((".parquet", ".pq")):
+        return True
+    if not suffixes or suffixes.endswith((".csv", ".csv.gz")):
+        return False
+    raise UsageError(f"{target}: the name must end in .csv, .csv.gz or .parquet, or be - for standard output")
+
+
+def write_ratings(target: str, batches: Iterable[EventBatch]) -> int:
+    """Write `user,item,rating,timestamp`, and return the number of rows."""
+    parquet = is_parquet(target)
+
+    def columns(batch: EventBatch) -> list[Any]:
+        return [
+            _ids(batch.user_ids, parquet).take(batch.user),
+            _ids(batch.item_ids, parquet).take(batch.item),
+            pa.array(batch.value),
+            pa.array(batch.time, _TIME) if parquet else _epoch_seconds(batch.time),
+        ]
+
+    return _write(target, _RATINGS, map(columns, batches))
+
+
+def write_factors(target: str, columns: Mapping[str, int], pieces: Iterable[Factors]) -> int:
+    """Write `side,id` and the named `columns` of each row, and return the number of rows."""
+    parquet = is_parquet(target)
+    schema = pa.schema({"side": _TEXT, "id": _TEXT} | dict.fromkeys(columns, pa.float32()))
+    return _write(
+        target,
+        schema,
+        (
+            [
+                pa.repeat(side, len(ids)),
+                _ids(ids, parquet),
+                *(pa.array(rows[:, at]) for at in columns.values()),
+            ]
+            for side, ids, rows in pieces
+        ),
+    )
+
+
+def _ids(ids: list[str], parquet: bool) -> Any:
+    return pa.array(ids if parquet else [text if text.isdecimal() else csv_cell(text) for text in ids], _TEXT)
+
+
+def _epoch_seconds(micro: NDArray[np.int64]) -> Any:
+    seconds, fraction = np.divmod(micro, 1_000_000)
+    text = pa.array(seconds).cast(_TEXT)
+    if fraction.any():
+        digits = pc.utf8_lpad(pa.array(fraction).cast(_TEXT), 6, "0")
+        text = pc.if_else(fraction > 0, pc.binary_join_element_wise(text, digits, "."), text)
+    # An exponent tells the reader that these are seconds, though they look like dates.
+    for low, high in (SERIAL_DAYS, COMPACT_DAYS):
+        if (date_like := (seconds >= low) & (seconds < high)).any():
+            text = pc.if_else(date_like, pc.binary_join_element_wise(text, "e0", ""), text)
+    return text
+
+
+def _write(target: str, schema: Any, pieces: Iterable[list[Any]]) -> int:
+    write = _write_parquet if is_parquet(target) else _write_csv
+    with _output(target) as file:
+        return write(file, schema, pieces)
+
+
+def _write_csv(file: IO[bytes], schema: Any, pieces: Iterable[list[Any]]) -> int:
+    file.write(",".join(schema.names).encode() + b"\n")
+    count = 0
+    for columns in pieces:
+        if len(columns[0]):
+            lines = pc.binary_join_element_wise(*(column.cast(_TEXT) for column in columns), ",")
+            file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer())
+            file.write(b"\n")
+            count += len(lines)
+    return count
+
+
+def _write_parquet(file: IO[bytes], schema: Any, pieces: Iterable[list[Any]]) -> int:
+    import pyarrow.parquet
+
+    count, written, held = 0, 0, []
+    with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        for columns in pieces:
+            held.append(pa.record_batch(columns, schema=schema))
+            count += len(columns[0])
+            if count - written >= _ROW_GROUP:
+                writer.write_table(pa.Table.from_batches(held))
+                written, held = count, []
+        if held:
+            writer.write_table(pa.Table.from_batches(held))
+    return count
+
+
+@contextmanager
+def _output(target: str) -> Iterator[Any]:
+    """A file appears whole or not at all, so a failed export leaves an earlier one as it was."""
+    if target == "-":
+        yield sys.stdout.buffer
+        return
+    path = Path(target).expanduser()
+    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+        with path.open("wb") as stream:
+            yield stream
+        return
+    path = path.resolve()
+    if not path.parent.is_dir():
+        raise UsageError(f"{target}: there is no folder {path.parent}")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with ExitStack() as held:
+            file: Any = held.enter_context(partial.open("wb"))
+            if path.exists():
+                partial.chmod(path.stat().st_mode)
+            if target.lower().endswith(".gz"):
+                file = held.enter_context(gzip.GzipFile(path.stem, "wb", compresslevel=4, fileobj=file))
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
