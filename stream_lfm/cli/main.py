@@ -44,6 +44,7 @@ SECTIONS = {
     "Inspect": {
         "status": "Show counts, lag and the live generation.",
         "rejects": "List, export or replay the events that were set aside.",
+        "accept-gap": "Go on without the events that Kafka no longer has.",
         "check": "Verify the store, and repair it if asked.",
         "completion": "Print the script for shell completion.",
     },

@@ -1,0 +1,1 @@
+"""The consumer role: Kafka records into the store, each exactly once."""
