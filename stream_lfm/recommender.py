@@ -1,0 +1,178 @@
+"""The Python interface to a namespace: every lookup, and direct writes."""
+
+import os
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from stream_lfm.errors import InputError, UsageError
+from stream_lfm.events.batch import EventBatch, Reject
+from stream_lfm.events.event import Event
+from stream_lfm.events.values import shown
+from stream_lfm.lookup.arguments import Id
+from stream_lfm.lookup.lookups import Lookups
+from stream_lfm.settings import Settings
+from stream_lfm.settings.loading import PREFIX, load_settings
+from stream_lfm.store.generations import Generation
+from stream_lfm.store.store import Store
+
+# The writing side is imported on first use, so that a process that only looks up starts quickly.
+if TYPE_CHECKING:
+    from stream_lfm.maintain.status import Status
+    from stream_lfm.retrain.engine import OnIteration
+    from stream_lfm.update.updater import Updater
+
+_EVENTS_PER_WRITE = 50_000  # bounds how long one script holds Redis
+
+
+class Recommender(Lookups):
+    """Thread-safe; make one per process. Connecting and looking up write nothing.
+
+    With `background`, as in a server, a thread loads each new generation while the old one answers.
+    Without it, the first lookup after a retrain waits for that load.
+    """
+
+    def __init__(self, settings: Settings, *, background: bool = False) -> None:
+        if not settings.redis_url:
+            raise UsageError(
+                f"no Redis is set: pass redis_url or set {PREFIX}REDIS_URL; "
+                "`stream-lfm services` prints the address of the local one"
+            )
+        self.settings = settings
+        self._updater: Updater | None = None
+        self._writing = threading.Lock()
+        store = Store.open(settings, create=False)
+        try:
+            super().__init__(store, background=background)
+        except BaseException:
+            store.close()
+            raise
+
+    @classmethod
+    def connect(
+        cls, config: str | os.PathLike[str] | None = None, *, background: bool = False, **settings: Any
+    ) -> Self:
+        """Any setting as a keyword; the rest come from the environment, then the TOML file `config`."""
+        return cls(load_settings(config, **settings), background=background)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Finish any solves that are still waiting, and disconnect."""
+        try:
+            self._flush()
+        finally:
+            self._updater = None
+            self._replica.close()
+            self.store.close()
+
+    def ingest(self, events: Iterable[Event | Mapping[str, Any]] | Any) -> int:
+        """Store Events, dicts or a data frame's rows; lookups reflect them on return.
+
+        Returns how many were new. One bad event raises InputError, and then nothing is written.
+        """
+        self.store.attach(create=False)  # whoever created the namespace decided its kind of feedback
+        batch = self._read_frame(events) if hasattr(events, "columns") else self._read_events(events)
+        return self.ingest_batch(batch)
+
+    def ingest_batch(self, batch: EventBatch) -> int:
+        """`ingest` for events that have been checked already."""
+        from stream_lfm.update.updater import Updater
+
+        applied, refused = 0, []
+        with self._writing:
+            for start in range(0, len(batch), _EVENTS_PER_WRITE):
+                if self._updater is None:
+                    self.store.attach(create=True)
+                    self._updater = Updater(self.store, self.settings)
+                piece = batch.take(np.arange(start, min(start + _EVENTS_PER_WRITE, len(batch))))
+                outcome = self._updater.ingest(replace(piece, span=None, rejects=[]))
+                applied += outcome.applied
+                refused += outcome.rejects
+        if refused:
+            raise InputError(_described(refused, "the other events were stored"))
+        return applied
+
+    def delete(self, user: Id, item: Id) -> None:
+        """Remove one rating."""
+        self.ingest([Event(op="delete", user=user, item=item)])
+
+    def forget_user(self, user: Id) -> None:
+        """Erase everything stored about a user."""
+        self.ingest([Event(op="forget_user", user=user)])
+
+    def set_item(
+        self,
+        item: Id,
+        *,
+        title: str | None = None,
+        tags: Sequence[str] | None = None,
+        available: bool | None = None,
+    ) -> None:
+        """Change an item's listing; what is not given stays as it is."""
+        self.ingest([Event(op="set_item", item=item, title=title, tags=tags, available=available)])
+
+    def retrain(self, on_iteration: "OnIteration | None" = None, *, force: bool = False) -> Generation:
+        """Run a full ALS and switch to it. `force` accepts a generation less accurate than the live one."""
+        from stream_lfm.retrain.run import retrain
+
+        self._flush()
+        self.store.attach(create=False)
+        return self._switched(retrain(self.store, self.settings, on_iteration, force=force))
+
+    def rollback(self) -> Generation:
+        """Switch to the previous generation, keeping the ratings that arrived since."""
+        from stream_lfm.retrain.run import rollback
+
+        self._flush()
+        self.store.attach(create=False)
+        return self._switched(rollback(self.store))
+
+    def status(self) -> "Status":
+        from stream_lfm.maintain.status import read_status
+
+        self.store.attach(create=False)
+        return read_status(self.store, self.settings)
+
+    def _switched(self, generation: Generation) -> Generation:
+        self._replica.await_follower()
+        return generation
+
+    def _flush(self) -> None:
+        with self._writing:
+            if self._updater:
+                self._updater.flush()
+
+    def _read_events(self, events: Any) -> EventBatch:
+        from stream_lfm.events.decoder import EventDecoder
+
+        if isinstance(events, Event | Mapping):
+            events = [events]
+        if isinstance(events, str | bytes) or not isinstance(events, Iterable):
+            raise InputError(f"ingest takes Events, dicts or a data frame, not {shown(events)}")
+        batch = EventDecoder(self.settings, self.store.feedback).from_events(events, time.time_ns() // 1000)
+        if batch.rejects:
+            raise InputError(_described(batch.rejects, "nothing was stored"))
+        return batch
+
+    def _read_frame(self, frame: Any) -> EventBatch:
+        from stream_lfm.files.reader import EventFile
+
+        with EventFile(frame, self.settings, self.store.feedback) as rows:
+            if len(rows.bad_rows):
+                raise InputError(f"data frame: {'; '.join(rows.bad_rows.describe())}; nothing was stored")
+            return rows.whole()
+
+
+def _described(rejects: list[Reject], outcome: str) -> str:
+    first = min(rejects)
+    more = f" (and {len(rejects) - 1:,} more bad events)" if len(rejects) > 1 else ""
+    return f"event {first.position}: {first.reason}{more}; {outcome}"
