@@ -1,5 +1,6 @@
 """Alternating least squares over whole rows, one head at a time."""
 
+import copy
 from typing import Literal
 
 import numpy as np
@@ -46,6 +47,16 @@ class Alternation:
             )
             self.user_gram = gram_of(users[:, params.ranking])
             self.items.solve_ranking(params, users, self.user_gram, self.user_count, items, rough)
+
+    def without_later(self, cut: int) -> "Alternation":
+        """A copy in whose ranking head the entries after this time have no weight."""
+        clone = copy.copy(self)
+        clone.user_rows, clone.item_rows = self.user_rows.copy(), self.item_rows.copy()
+        clone.users, clone.items = (
+            side._replace(ranking_weights=side.ranking_weights * (side.rows.time <= cut))
+            for side in (self.users, self.items)
+        )
+        return clone
 
     def fit(self, params: Params, head: HeadName) -> Fit:
         """The loss, and the RMSE: in rating units for the rating head, in target units for the other."""

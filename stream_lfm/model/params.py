@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_lfm.maths import heads
 from stream_lfm.maths.heads import Head
-from stream_lfm.maths.solve import Floats
+from stream_lfm.maths.solve import Floats, TargetMap
 from stream_lfm.model.scale import Scale
 
 Feedback = Literal["ratings", "implicit"]
@@ -66,6 +66,13 @@ class Params(msgspec.Struct, frozen=True, dict=True):
         head = heads.rating_head(self.mean, self.scale, self.rating_strength)
         low, high = self.values.limits
         return head._replace(target=head.target._replace(low=low, high=high))
+
+    @cached_property
+    def appeal(self) -> TargetMap:
+        """How much an event adds to its item's trend and popularity: nothing for a clear dislike."""
+        if not self.explicit:
+            return self.ranking_head.target
+        return TargetMap(1 / self.scale, 0.8 - self.mean / self.scale, 0.0, 1.5)
 
     @cached_property
     def gram_per_user(self) -> Floats:

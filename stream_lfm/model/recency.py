@@ -14,7 +14,7 @@ from stream_lfm.maths.problem import ENTRIES, TABLE, Floats, TargetMap, entry_ar
 from stream_lfm.model.params import DRIFT, Params
 from stream_lfm.model.rows import Rows
 
-ABSENCE_HALF_LIFE = 21 * 86_400e6
+ABSENCE_HALF_LIFE = 25 * 86_400e6
 RECENCY_EXPONENT = 0.7
 DRIFT_STEP = 0.05
 DRIFT_GAIN = 1.2  # residuals measured after the solve are smaller than the next one will be
@@ -22,7 +22,7 @@ DRIFT_REACH = 64
 
 
 def presence(clock: int, last_event: int) -> float:
-    """1 for a user who is active now, halving with every three weeks away."""
+    """1 for a user who is active now, halving with every 25 days away."""
     return 0.5 ** (max(clock - last_event, 0) / ABSENCE_HALF_LIFE)
 
 

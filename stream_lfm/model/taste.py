@@ -17,7 +17,8 @@ from stream_lfm.model.sides import Side
 from stream_lfm.model.table import ItemTable, Numbers
 
 MAX_HISTORY = 10_000  # the latest entries that shape a list, which bounds the cost of a bot
-AWAY_TRENDING_WEIGHT = 0.1
+AWAY_SHARE = 0.2  # of the trending weight, for a user long away
+TUNED_LENGTH, LENGTH_EXPONENT = 10, -0.3
 FAINT = 1e-3  # personal scores shorter than this are noise, and are not scaled up in full
 
 
@@ -52,9 +53,7 @@ class Taste:
             np.ascontiguousarray(times[-MAX_HISTORY:], np.int64),
         )
         self.presence = presence(table.clock if now is None else now, int(times[-1])) if len(items) else 1.0
-        self.trending_weight = (
-            trending_weight(table.params.trending_weight, self.presence) if len(items) else 1.0
-        )
+        self.trending_weight = trending_weight(table.params.trending_weight, len(items), self.presence)
 
     def top(
         self,
@@ -134,6 +133,8 @@ class Taste:
         return x * gain, targets, weights, gain
 
 
-def trending_weight(tuned: float, present: float) -> float:
-    """The tuned weight for a user who is active now; one long away gets mostly their own taste."""
-    return tuned * present + min(tuned, AWAY_TRENDING_WEIGHT) * (1 - present)
+def trending_weight(tuned: float, length: int, present: float) -> float:
+    """The tuned weight, lowered for a user with a long history and for one who has been away."""
+    if not length:
+        return 1.0
+    return tuned * (length / TUNED_LENGTH) ** LENGTH_EXPONENT * (AWAY_SHARE + (1 - AWAY_SHARE) * present)

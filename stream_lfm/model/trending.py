@@ -29,7 +29,7 @@ from stream_lfm.model.rows import Rows
 
 HORIZON = 8  # in memories; older events weigh under 0.04%
 KNOTS = 64
-POPULARITY_SHARE = 0.5
+POPULARITY_SHARE = 0.6
 STRAGGLERS = 5  # this many events or items may be dated ahead without moving the present
 
 
@@ -55,7 +55,7 @@ def timeline_of(times: NDArray[np.int64], memory: float) -> Timeline:
 
 def summarise_items(params: Params, rows: Rows, weights: Floats | None, out: Floats) -> None:
     """Fill the summary columns of item rows. An event counts as much as it was liked."""
-    entries = entry_arguments(rows.indptr, rows.other, rows.value, weights, params.ranking_head.target)
+    entries = entry_arguments(rows.indptr, rows.other, rows.value, weights, params.appeal)
     timeline = params.timeline
     knots = np.array(timeline.times, np.int64)
     levels = np.exp(np.array(timeline.ages) / -timeline.memory)
@@ -79,7 +79,7 @@ def _summarise(
     for row in range(len(indptr) - 1):
         popularity = past = fresh = recent = latest = 0.0
         for entry in range(indptr[row], indptr[row + 1]):
-            liking = max(np.float64(target_of(values[entry], target)), 0.0)
+            liking = np.float64(target_of(values[entry], target))
             if len(weights):
                 liking *= min(weights[entry], 1.0)
             popularity += liking

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from stream_lfm.maths.solve import Floats, aligned_zeros
+from stream_lfm.maths.solve import Floats
 from stream_lfm.maths.topk import search, top_n
 from stream_lfm.model.alternation import Alternation
 from stream_lfm.model.metrics import DISCOUNTS, TOP, is_relevant
@@ -19,14 +19,14 @@ from stream_lfm.model.trending import HORIZON, prior_of, summarise_items, timeli
 from stream_lfm.model.weights import targets_of
 
 MEMORIES = np.array([200.0, 600.0, 2_000.0, 6_000.0, 20_000.0])  # events
-WEIGHTS = np.array([0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2])
+WEIGHTS = np.array([0.1, 0.2, 0.3, 0.45, 0.7, 1.0, 1.5, 2.5, 4.0])
 DEFAULT_MEMORY = 2_000.0
 REPLAYED = 5_000  # the latest events, or a tenth of all if that is fewer
 LEAST_CASES, MOST_CASES = 200, 2_000
 SCORED_ITEMS = 30_000_000  # cases times items
 BLOCKS = 25  # times that trending is brought up to date during the replay
 CANDIDATES = 40  # from each source of a score
-NEARLY = 0.97  # of the best result: among such weights the smallest wins, as it keeps lists personal
+NEARLY = 0.94  # of the best result: among such weights the smallest wins, as it keeps lists personal
 
 
 class Events(NamedTuple):
@@ -57,7 +57,9 @@ def tune_blend(params: Params, trained: Alternation, latest: Events, fixed_weigh
     if replayed < LEAST_CASES:
         return params
     cut = int(latest.time[-replayed - 1])
-    cases = np.flatnonzero((latest.time > cut) & is_relevant(params, latest.value))
+    # A larger implicit total than usual is likely a repeat, which no list would have held.
+    first_time = params.explicit | (latest.value <= params.mean)
+    cases = np.flatnonzero((latest.time > cut) & is_relevant(params, latest.value) & first_time)
     if len(cases) < LEAST_CASES:
         return params
     affordable = np.clip(SCORED_ITEMS // len(trained.item_rows), LEAST_CASES, MOST_CASES)
@@ -75,13 +77,16 @@ def tune_blend(params: Params, trained: Alternation, latest: Events, fixed_weigh
 
 
 def _table_as_of(params: Params, trained: Alternation, cut: int) -> ItemTable:
-    """The items solved again without the events after `cut`, whose answers they would give away."""
-    items = trained.items
-    before = items._replace(ranking_weights=items.ranking_weights * (items.rows.time <= cut))
-    rows = aligned_zeros(len(trained.item_rows), params.width)
-    before.solve_ranking(params, trained.user_rows, trained.user_gram, trained.user_count, rows)
-    summarise_items(params, items.rows, before.ranking_weights > 0, rows)  # type: ignore[arg-type]
-    return ItemTable(params, rows)
+    """The items trained on without the events after `cut`, whose answers they would give away."""
+    before = trained.without_later(cut)
+    before.items.solve_ranking(
+        params, before.user_rows, before.user_gram, before.user_count, before.item_rows
+    )
+    before.step(params, "ranking", rough=True)
+    summarise_items(
+        params, before.items.rows, (before.items.ranking_weights > 0).astype(np.float32), before.item_rows
+    )
+    return ItemTable(params, before.item_rows)
 
 
 def _replay(
@@ -90,7 +95,7 @@ def _replay(
     """The summed nDCG of the cases, by memory and weight."""
     params = table.params
     factors = table.rows[:, params.ranking]
-    liking = np.maximum(targets_of(params.ranking_head.target, latest.value), 0)
+    liking = targets_of(params.appeal, latest.value)
     gains = np.zeros((len(MEMORIES), len(weights)))
     discounts = np.append(DISCOUNTS, 0)
     trends = np.zeros((len(MEMORIES), table.size), np.float32)
@@ -113,7 +118,7 @@ def _replay(
             rivals[hot] = rivals[search(factors, taste.query, CANDIDATES, exclude=seen)[0]] = True
             rivals[seen] = rivals[wanted] = False
             rows = np.append(np.flatnonzero(rivals), wanted)
-            served = [trending_weight(weight, taste.presence) if earlier else 1.0 for weight in weights]
+            served = [trending_weight(weight, len(seen), taste.presence) for weight in weights]
             scores = (
                 factors[rows] @ taste.query + priors[:, None, rows] * np.array(served, np.float32)[:, None]
             )

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from stream_lfm.maths.heads import implicit_head
 from stream_lfm.maths.topk import search
 from stream_lfm.model.alternation import Alternation, HeadName
 from stream_lfm.model.live import predict_pairs
@@ -43,14 +44,15 @@ def standard_strengths(ratings: int, users: int, items: int) -> tuple[float, flo
     """The ranking and rating strengths for data of this shape.
 
     A factor dies out when its singular value is below the ridge. The ranking ridge grows with users and
-    items, so on sparse data it is held to twice the singular value that chance alone gives. The rating ridge
-    is lowered for data so small that no pattern could outweigh it.
+    items, so on sparse data it is held to four times the singular value that chance alone gives. The
+    rating ridge is lowered for data so small that no pattern could outweigh it.
     """
     if not ratings:
         return 1.0, 1.0
     chance = (ratings / users) ** 0.5 + (ratings / items) ** 0.5
-    ridge = 0.007 * 0.3 * (users * items) ** 0.5
-    return min(1.0, 2 * chance / ridge), min(1.0, max(0.2, (ratings / LEAST_RATINGS) ** 0.5))
+    head = implicit_head()
+    ridge = (head.base_ridge(users) * head.base_ridge(items)) ** 0.5
+    return min(1.5, 4 * chance / ridge), min(1.0, max(0.2, (ratings / LEAST_RATINGS) ** 0.5))
 
 
 def best_multiples(params: Params, ratings: Rows) -> tuple[float, float]:

@@ -1,0 +1,1 @@
+"""Accuracy on a file of events, beside baselines. It needs no servers."""
