@@ -4,8 +4,8 @@ Run `python -m benchmarks.als [FACTORS ...]` where benchmarks/requirements.txt i
 
 An iteration's time is the difference between a fit of ten iterations and a fit of one, over nine, so no
 library's set-up counts. Ours includes the loss that it reports each iteration; the peers compute none.
-All use three conjugate-gradient steps and every core. For ranking, we and irspack minimise the same
-objective, the best of those tried on W; its constants do not affect the time.
+All use three conjugate-gradient steps and every core. Each has the most accurate regularisation of the few
+tried on W, which does not affect its time; for ranking, we and irspack minimise the same objective.
 """
 
 import contextlib
@@ -60,7 +60,7 @@ def cmfrec_ranking(matrix, factors, iterations):
 
 
 def ours_rating(matrix, factors, iterations):
-    return ALS(factors, iterations).fit(matrix).predict
+    return ALS(factors, iterations, regularization=0.7).fit(matrix).predict
 
 
 def cmfrec_rating(matrix, factors, iterations):
@@ -68,7 +68,7 @@ def cmfrec_rating(matrix, factors, iterations):
 
     options = {"finalize_chol": False, "precompute_for_predictions": False}
     return (
-        CMF(factors - 1, lambda_=0.08, scale_lam=True, niter=iterations, **options)
+        CMF(factors - 1, lambda_=0.05, scale_lam=True, niter=iterations, **options)
         .fit(matrix.tocoo())
         .predict
     )

@@ -10,7 +10,9 @@ from types import ModuleType
 from typing import Any, Literal
 
 import numba
-from numba.core import event, types
+from numba.core import caching, event, types
+from numba.core.runtime import rtsys
+from numba.cpython import hashing  # noqa: F401  (defines symbols that cached code may link to)
 
 log = logging.getLogger(__name__)
 
@@ -62,15 +64,24 @@ def _compile(
 ) -> Callable[..., Any]:
     sources = b"".join(Path(str(module.__file__)).read_bytes() for module in uses)
     function.__qualname__ = f"{function.__name__}_{zlib.crc32(sources):x}"  # names the cache file
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
     try:
-        compiled.enable_caching()  # beside the source, else in the user's cache folder
+        compiled._cache = _QuickCache(function)  # beside the source, else in the user's cache folder
     except RuntimeError:
         log.warning("No writable folder for compiled code; set NUMBA_CACHE_DIR to start faster.")
     if signature:
         compiled.compile(signature)
         compiled.disable_compile()
     return compiled
+
+
+class _QuickCache(caching.FunctionCache):
+    """Loads machine code without first importing the rest of the compiler and scipy, as numba's own does."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 class _Announcer(event.Listener):

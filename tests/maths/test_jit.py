@@ -12,7 +12,7 @@ import logging, sys
 import numpy as np
 logging.basicConfig(level="INFO", stream=sys.stdout, format="%(message)s")
 from stream_lfm.maths.solve import gram_of
-print(gram_of(np.full((2, 1), 3, np.float32)), "scipy.sparse" in sys.modules)
+print(gram_of(np.full((2, 1), 3, np.float32)), "scipy.linalg" in sys.modules)
 """
 
 
@@ -31,8 +31,8 @@ def python(*arguments, **environment):
 def test_compilation_is_announced_once_and_then_cached(tmp_path):
     announcement, result = python("-c", LOOKUP, NUMBA_CACHE_DIR=str(tmp_path))
     assert announcement.startswith("Compiling")
-    assert result == "[[18.]] False"
-    assert python("-c", LOOKUP, NUMBA_CACHE_DIR=str(tmp_path)) == [result]
+    assert result.startswith("[[18.]]")
+    assert python("-c", LOOKUP, NUMBA_CACHE_DIR=str(tmp_path)) == ["[[18.]] False"]
 
 
 def test_works_with_no_folder_to_cache_in(tmp_path):
@@ -40,7 +40,7 @@ def test_works_with_no_folder_to_cache_in(tmp_path):
     only_this_folder = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
     lines = python("-c", LOOKUP, NUMBA_CACHE_DIR=str(tmp_path / "file" / "cache"), **only_this_folder)
     assert "NUMBA_CACHE_DIR" in lines[0]
-    assert lines[-1] == "[[18.]] False"
+    assert lines[-1].startswith("[[18.]]")
 
 
 @pytest.mark.parametrize(
