@@ -70,7 +70,7 @@ class Consumer:
         try:
             intake.finish(wait_for_retrain=False)
         except UnavailableError as error:
-            log.warning("%s. The next worker will finish what is left.", error)
+            log.warning("%s. The next worker will finish what is left.", str(error).rstrip("."))
 
     def _wait_out(self, error: UnavailableError, stop: threading.Event) -> None:
         self.ready.clear()
