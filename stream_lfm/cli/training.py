@@ -11,9 +11,7 @@ if TYPE_CHECKING:
 
 
 def print_iteration(step: dict[str, Any]) -> None:
-    note(
-        f"iteration {step['iteration']:>2}  {step['head']:<7}  loss {step['loss']:.4f}  RMSE {step['rmse']:.4f}"
-    )
+    note("iteration {iteration:>2}  {head:<7}  loss {loss:.4f}  RMSE {rmse:.4f}".format(**step))
 
 
 def generation_summary(generation: "Generation") -> dict[str, Any]:

@@ -85,7 +85,8 @@ class Store:
             )
         if b"restoring" in stored and stored[b"restoring"].decode() != self._restoring:
             raise StreamLfmError(
-                f"namespace {namespace!r} holds an unfinished restore: wait for it, or run it again with the same file"
+                f"namespace {namespace!r} holds an unfinished restore: "
+                "wait for it, or run it again with the same file"
             )
         feedback: Literal["ratings", "implicit"] = (
             "implicit" if stored[b"feedback"] == b"implicit" else "ratings"

@@ -1,0 +1,113 @@
+from dataclasses import replace
+
+import pytest
+
+from stream_lfm.errors import InputError, StreamLfmError
+from stream_lfm.maintain.backup import backup
+from stream_lfm.maintain.restore import restore
+from stream_lfm.store.ledger import Ledger
+from stream_lfm.store.snapshot import Snapshot
+from stream_lfm.store.store import Store
+from tests.support.direct import START, Direct, delete, forget, random_events, rate
+from tests.support.plain_fold import plain_fold
+
+
+def elsewhere(settings, **changes):
+    return replace(settings, namespace=settings.namespace + "-2", **changes)
+
+
+def backup_while_flowing(direct, events, start, path, monkeypatch):
+    """Back up, with more of the log applied after each shard's snapshot begins."""
+    users, position = Snapshot.users, start
+
+    def interrupted(view):
+        nonlocal position
+        direct.apply(events[position : position + 40], position)
+        position += 40
+        return users(view)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Snapshot, "users", interrupted)
+        backup(direct.store, path)
+
+
+@pytest.mark.parametrize("shards", [1, 3, 8])
+def test_a_restore_carries_on_from_a_backup_taken_while_events_flow(settings, tmp_path, monkeypatch, shards):
+    events = [
+        event | {"event_id": str(number)} if number % 3 else event
+        for number, event in enumerate(random_events(0, 900))
+    ]
+    events[450] = forget("u3", 10_000)
+    direct = Direct(settings, feedback="implicit")
+    direct.apply(events[:300], 0)
+    backup_while_flowing(direct, events, 300, tmp_path / "backup", monkeypatch)
+
+    restore(elsewhere(settings, shards=shards), tmp_path / "backup")
+    # Once more, before the floors of the first restore are passed.
+    backup(Direct(elsewhere(settings)).store, tmp_path / "backup")
+    restore(twice := elsewhere(elsewhere(settings), shards=5), tmp_path / "backup")
+
+    for restored in (Direct(elsewhere(settings)), Direct(twice)):
+        assert restored.store.sources.progress() == {"log": (300, 300, 300)}
+        restored.apply(events[300:], 300)
+        restored.updater.flush()
+        restored.assert_sound(plain_fold(events, implicit=True))
+
+
+def test_deletions_catalogue_ids_notes_and_model_settings_survive(settings, tmp_path, run_cli):
+    direct = Direct(settings, factors=5)
+    once = rate("u", "c", 2, event_id="e")
+    listing = {
+        "op": "set_item",
+        "item": "a",
+        "title": "Heat",
+        "tags": ["Crime"],
+        "available": False,
+        "timestamp": START,
+    }
+    direct.ingest(rate("u", "a", 0.1), delete("u", "b", 5), forget("gone", 5), listing, once)
+    direct.store.sources.note("topic", "id")
+    assert run_cli.json("backup", "saved", settings=settings)["ratings"] == 2
+    assert (tmp_path / "saved").stat().st_mode & 0o077 == 0
+    run_cli("restore", "saved", settings=elsewhere(settings))
+
+    restored = Direct(elsewhere(settings))
+    restored.ingest(
+        rate("u", "b", 1),
+        rate("gone", "a", 1),
+        once | {"rating": 5},
+        listing | {"title": "Old", "timestamp": 1e9},
+    )
+    restored.assert_sound(direct.ratings())
+    assert restored.store.catalog.read() == direct.store.catalog.read()
+    assert restored.store.sources.notes() == {"topic": "id"}
+    assert restored.store.generations.live().params.factors == 5
+
+
+def test_an_interrupted_restore_keeps_others_out_and_resumes(settings, tmp_path, monkeypatch):
+    direct, events = Direct(settings, feedback="implicit"), random_events(0, 300)
+    direct.ingest(*events)
+    backup(direct.store, tmp_path / "backup")
+    write, allowed = Ledger.write, iter(range(3))
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(Ledger, "write", lambda *arguments: (write(*arguments), next(allowed)))
+        restore(elsewhere(settings), tmp_path / "backup")
+    with pytest.raises(StreamLfmError, match="unfinished restore"):
+        Store.open(elsewhere(settings))
+    restore(elsewhere(settings), tmp_path / "backup")
+    Direct(elsewhere(settings)).assert_sound(plain_fold(events, implicit=True))
+
+
+def test_a_namespace_in_use_and_a_damaged_file_are_refused(settings, tmp_path):
+    direct, path = Direct(settings), tmp_path / "backup"
+    direct.ingest(*random_events(0, 300))
+    backup(direct.store, path)
+    with pytest.raises(StreamLfmError, match="not empty"):
+        restore(settings, path)
+
+    whole = path.read_bytes()
+    for damaged in (whole[: len(whole) // 2], whole[:200] + bytes(300) + whole[500:], b"user,item\n"):
+        path.write_bytes(damaged)
+        with pytest.raises(InputError, match="not a whole stream-lfm backup"):
+            restore(elsewhere(settings), path)
+    assert not Store.open(elsewhere(settings), create=False).exists

@@ -1,0 +1,144 @@
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from stream_lfm.errors import RetrainRefusedError, StreamLfmError
+from stream_lfm.retrain.local import train_locally
+from stream_lfm.retrain.run import retrain, rollback
+from stream_lfm.retrain.schedule import Schedule
+from stream_lfm.store.generations import LeaseLostError
+from stream_lfm.store.layout import Side
+from tests.support.direct import Direct, forget, random_events, rate
+from tests.support.plain_fold import plain_fold
+from tests.support.waiting import wait_until
+
+EVENTS = random_events(0, 3_000, users=100, items=120)
+LATER = random_events(1, 3_000, users=100, items=120, start=10_000)
+
+
+@pytest.fixture
+def direct(settings):
+    direct = Direct(settings, auto_retrain=False)
+    direct.ingest(*EVENTS)
+    return direct
+
+
+def then(action):
+    """An engine that trains, then lets something happen before the switch."""
+
+    def engine(job):
+        built = train_locally(job)
+        action(job, built)
+        return built
+
+    return engine
+
+
+def spoil(job, built, change):
+    for rows in job.store.factors.scan(job.generation, Side.ITEM, built.params.width):
+        job.store.factors.save(job.generation, Side.ITEM, rows._replace(vectors=change(rows.vectors.copy())))
+
+
+def stored_generations(direct):
+    return {key.split(b":")[4].decode() for key in direct.dump() if b":factors:" in key}
+
+
+def test_events_during_training_are_solved_in_the_new_generation(direct):
+    meanwhile = [*LATER, rate("new", "novel", 5, 20_000), forget("u1", 20_000)]
+    made = retrain(direct.store, direct.settings, engine=then(lambda *_: direct.ingest(*meanwhile)))
+    assert direct.store.generations.pointers().live == made.id
+    assert direct.row(Side.ITEM, "novel").counts[0] == 1
+    assert direct.row(Side.USER, "u1").versions[0] == 0
+    direct.assert_sound(plain_fold(EVENTS + meanwhile))
+
+
+def test_a_clearly_worse_generation_is_refused_unless_forced(direct):
+    live = direct.store.generations.pointers().live
+
+    def backwards(vectors):
+        vectors[:, :-16] = np.random.default_rng(0).normal(size=vectors[:, :-16].shape)
+        return vectors
+
+    def worsen(events):
+        return then(lambda job, built: (spoil(job, built, backwards), direct.ingest(*events)))
+
+    with pytest.raises(RetrainRefusedError):
+        retrain(direct.store, direct.settings, engine=worsen(LATER))
+    assert direct.store.generations.pointers().live == live
+    assert direct.store.generations.recent()[0].refused
+    assert stored_generations(direct) == {live}
+    direct.assert_sound(plain_fold(EVENTS + LATER))
+
+    again = random_events(2, 3_000, users=100, items=120, start=20_000)
+    assert retrain(direct.store, direct.settings, engine=worsen(again), force=True).id != live
+
+
+def test_a_non_finite_generation_is_refused_even_if_forced(direct):
+    engine = then(lambda job, built: spoil(job, built, lambda vectors: vectors * np.nan))
+    with pytest.raises(RetrainRefusedError, match="not finite"):
+        retrain(direct.store, direct.settings, engine=engine, force=True)
+    direct.assert_sound(plain_fold(EVENTS))
+
+
+def test_the_debris_of_a_broken_retrain_is_collected(direct):
+    with pytest.raises(ZeroDivisionError):
+        retrain(direct.store, direct.settings, engine=then(lambda *_: 1 / 0))
+    assert len(stored_generations(direct)) == 2
+    direct.assert_sound(plain_fold(EVENTS))
+    kept = {retrain(direct.store, direct.settings).id for _ in range(2)}
+    assert stored_generations(direct) == kept
+
+
+def test_a_retrain_that_lost_its_lease_cannot_switch(direct):
+    store, winner = direct.store, []
+
+    def overtake(*_):
+        store.servers.one(store.layout.control.call("HSET", "control", "lease", "expired", "lease_expiry", 0))
+        winner.append(retrain(store, direct.settings))
+
+    with pytest.raises(StreamLfmError):
+        retrain(store, direct.settings, engine=then(overtake))
+    assert store.generations.pointers().live == winner[0].id
+    with pytest.raises(LeaseLostError):
+        store.generations.collect("a replaced token")
+    direct.assert_sound(plain_fold(EVENTS))
+
+
+def test_rollback_keeps_later_ratings_across_a_change_of_factors(direct):
+    with pytest.raises(StreamLfmError, match="no previous generation"):
+        rollback(direct.store)
+    retrain(direct.store, replace(direct.settings, factors=8))
+    assert retrain(direct.store, direct.settings).params.factors == 8
+    assert retrain(direct.store, replace(direct.settings, factors=50)).params.factors == 50
+    direct.ingest(*LATER)
+    assert rollback(direct.store).params.factors == 8
+    direct.assert_sound(plain_fold(EVENTS + LATER))
+
+
+def test_a_generation_that_a_shard_lost_is_trained_again(direct):
+    store, live = direct.store, direct.store.generations.pointers().live
+    keys = ["generations", f"factors:{live}:user", f"factors:{live}:item"]
+    store.servers.one(store.layout.shards[3].script("drop_generation", keys, live))
+    direct.updater.recover()
+    assert store.generations.pointers().live != live
+    direct.assert_sound(plain_fold(EVENTS))
+
+
+def test_two_schedules_retrain_once_per_change_and_never_when_idle(direct):
+    stop, generations = threading.Event(), direct.store.generations
+    threads = [threading.Thread(target=Schedule(direct.settings, 0.02).run, args=[stop]) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    try:
+        for number in (2, 3):
+            stop.wait(0.3)
+            assert generations.live().number == number - 1
+            direct.ingest(rate("u1", "i1", number, 10_000))
+            wait_until(lambda number=number: generations.live().number == number)
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
+    assert [generation.trigger for generation in generations.recent()] == ["schedule", "schedule", "growth"]

@@ -1,0 +1,152 @@
+import numpy as np
+import pytest
+from tests.support.reference_solve import solve_item, solve_user
+
+from stream_lfm.refresh import catch_up
+from stream_lfm.retrain.run import retrain
+from stream_lfm.store.layout import Side, key_of
+from stream_lfm.store.mirror import Mirror, as_rows
+from stream_lfm.update.backlog import Backlog
+from tests.support.direct import Direct, delete, random_events, rate
+from tests.support.plain_fold import plain_fold
+
+LATER = 100_000
+
+
+def trained(settings, events, **changes):
+    direct = Direct(settings, auto_retrain=False, **changes)
+    direct.ingest(*events)
+    retrain(direct.store, direct.settings)
+    return direct
+
+
+def factors(direct, row):
+    params = direct.store.generations.live().params
+    return np.concatenate([row[params.ranking], row[params.rating] if params.explicit else []])
+
+
+def reference_user(direct, mirror, user):
+    rows = mirror.rows(direct.store.histories.read(Side.USER, np.array([key_of(user)])).entries)
+    return solve_user(mirror.table, rows.other, rows.value, rows.time)
+
+
+def reference_item(direct, item):
+    store, live = direct.store, direct.store.generations.live()
+    entries = store.histories.read(Side.ITEM, np.array([key_of(item)])).entries
+    users = store.factors.read(live.id, Side.USER, entries.other, live.params.width).vectors
+    return solve_item(live.params, users, as_rows(entries, None).value, store.totals().users)
+
+
+@pytest.mark.parametrize("feedback", ["ratings", "implicit"])
+def test_a_batch_solves_its_rows_exactly_and_no_others(settings, feedback):
+    direct = trained(settings, random_events(0, 900), feedback=feedback)
+    mirror, before = Mirror.load(direct.store), {side: direct.rows(side) for side in Side}
+    direct.apply([rate("u1", "i2", 5, LATER), rate("new", "i3", 2, LATER), rate("u4", "novel", 4, LATER)], 0)
+
+    for side, names in {Side.USER: ["u1", "new", "u4"], Side.ITEM: ["i2", "i3", "novel"]}.items():
+        changed = {key for key, row in direct.rows(side).items() if before[side].get(key) != row}
+        assert changed == set(map(key_of, names))
+        for name in names:
+            exact = (
+                reference_user(direct, mirror, name) if side is Side.USER else reference_item(direct, name)
+            )
+            stored = direct.row(side, name).vectors[0]
+            np.testing.assert_allclose(factors(direct, stored), factors(direct, exact), atol=1e-3)
+
+
+def test_a_deleted_rating_leaves_no_trace_in_the_row(settings):
+    direct = trained(settings, random_events(0, 900))
+    direct.ingest(rate("new", "i1", 5, LATER), rate("new", "i2", 1, LATER))
+    mirror = Mirror.load(direct.store)
+    direct.ingest(delete("new", "i1", LATER))
+    only_b = solve_user(mirror.table, mirror.numbers(np.array([key_of("i2")])), np.ones(1), np.array([0]))
+    np.testing.assert_allclose(
+        factors(direct, direct.row(Side.USER, "new").vectors[0]), factors(direct, only_b), atol=1e-3
+    )
+
+
+def test_a_heavy_row_stays_near_its_exact_solve_while_it_waits(settings, monkeypatch):
+    crowd = [rate(f"u{user}", "hit", 4 + user % 2) for user in range(1_000)]
+    direct = trained(settings, random_events(0, 8_000, users=1_100) + crowd)
+    monkeypatch.setattr("stream_lfm.update.updater._SPARE_AT_ONCE", 0)  # as under a backlog
+    params, waited = direct.store.generations.live().params, 0
+    users = np.frombuffer(b"".join(direct.rows(Side.USER).values()), np.float32).reshape(-1, params.width)
+    weights = users[:, params.rating].copy()
+    weights[:, -1] = 1
+    for number in range(30):
+        before = direct.row(Side.ITEM, "hit").versions
+        direct.apply([rate(f"u{number + 985}", "hit", 1, LATER)], number)
+        stored = direct.row(Side.ITEM, "hit")
+        waited += int(stored.versions[0] == before[0])
+        stars = params.scale * weights @ (stored.vectors[0] - reference_item(direct, "hit"))[params.rating]
+        assert np.abs(stars).max() < 0.05
+    assert 20 < waited < 30
+
+    direct.updater.flush()
+    assert direct.row(Side.ITEM, "hit").counts[0] == 1_015
+
+
+def test_waiting_bounds_the_work_per_event_however_large_the_row():
+    for size in (300, 30_000, 1_000_000):
+        backlog, one = Backlog(), np.ones(1, np.int64)
+        work = sum(backlog.touch(one, 10 * one, size * one).sizes.sum() for _ in range(2_000))
+        assert 0 < work / 20_000 <= 101
+
+
+def test_an_empty_store_trains_itself_as_it_grows(settings):
+    direct, events = Direct(settings), random_events(0, 600)
+    direct.ingest(events[0])
+    assert direct.store.generations.live().ratings == 1
+    for start in range(1, len(events), 50):
+        direct.ingest(*events[start : start + 50])
+    assert direct.store.generations.live().ratings > direct.store.totals().ratings / 2
+    direct.assert_sound(plain_fold(events))
+
+
+def test_a_worker_finishes_the_solves_of_one_that_died(settings, monkeypatch):
+    events = random_events(0, 400, deletes=0.1)
+    direct = trained(settings, events[:200])
+    direct.write_and_die(events[200:])
+    monkeypatch.setattr(catch_up, "_ABANDONED_SECONDS", -10)
+    Direct(settings).updater.idle()
+    direct.assert_sound(plain_fold(events))
+
+
+def test_a_slow_worker_cannot_overwrite_a_newer_row(settings):
+    direct = trained(settings, random_events(0, 200))
+    slow = direct.row(Side.ITEM, "i1")
+    direct.ingest(rate("new", "i1", 5, LATER))
+    newer = direct.rows(Side.ITEM)
+    direct.store.factors.save(direct.store.generations.live().id, Side.ITEM, slow)
+    assert direct.rows(Side.ITEM) == newer
+
+
+def test_a_worker_solves_against_what_another_has_just_written(settings):
+    first, second = trained(settings, random_events(0, 600)), Direct(settings)
+    first.ingest(rate("u1", "i1", 5, LATER))
+    second.ingest(*(rate("u1", f"i{item}", 1 + 4 * (item % 3 == 0), LATER) for item in range(2, 40)))
+    first.ingest(rate("u2", "i1", 5, LATER))
+    stored = first.row(Side.ITEM, "i1").vectors[0]
+    np.testing.assert_allclose(factors(first, stored), factors(first, reference_item(first, "i1")), atol=1e-3)
+
+
+def test_a_cache_too_small_for_one_item_gives_the_same_row(settings):
+    direct = trained(settings, [rate(f"u{user}", "hit", 1 + user % 5) for user in range(3_000)], cache_mb=1)
+    direct.ingest(rate("new", "hit", 5, LATER))
+    stored = direct.row(Side.ITEM, "hit").vectors[0]
+    np.testing.assert_allclose(
+        factors(direct, stored), factors(direct, reference_item(direct, "hit")), atol=1e-3
+    )
+
+
+def test_a_mirror_follows_changes_and_knows_when_it_has_fallen_behind(settings, monkeypatch):
+    direct = trained(settings, random_events(0, 200))
+    mirror, feed = Mirror.load(direct.store), direct.store.feed
+    direct.ingest(rate("u1", "novel", 5, LATER))
+    assert mirror.follow(feed.head()).items.tolist() == [key_of("novel")]
+    assert mirror.table.live[mirror.index.find(np.array([key_of("novel")]))].all()
+
+    monkeypatch.setattr("stream_lfm.store.feed._BYTE_LIMIT", 1)
+    direct.ingest(rate("u1", "i1", 5, LATER))
+    direct.ingest(rate("u1", "i2", 5, LATER))
+    assert mirror.follow(feed.head()) is None
