@@ -64,9 +64,11 @@ class Histories:
         segments = Segments(Side.USER, keys, parts)
         return Head.of(head), History(keys, segments.versions, segments.fold(self.implicit))
 
-    def scan(self, side: Side, shard: Shard, *, compact: bool = False) -> Iterator[Segments]:
-        """Every segment of a shard, in pieces."""
-        keys = self.keys(side, shard)
+    def scan(
+        self, side: Side, shard: Shard, *, compact: bool = False, keys: Keys | None = None
+    ) -> Iterator[Segments]:
+        """Every segment of a shard, or those of these keys; in pieces."""
+        keys = self.keys(side, shard) if keys is None else keys
         for places in pieces(self._measure(side, shard, keys)[:, 1]):
             segments = Segments(side, keys[places], self._servers.one(read_call(shard, (side, keys[places]))))
             if compact:
