@@ -1,6 +1,7 @@
 """Avro records in the Schema Registry's framing: a zero byte, a schema id, then the datum."""
 
 import io
+import time
 from typing import Any
 from urllib.parse import quote
 
@@ -11,6 +12,7 @@ from stream_lfm.events.values import Refusal
 
 _SCHEMA_NOT_FOUND = 40403
 _TIMEOUT_SECONDS = 10
+_ASK_AGAIN_SECONDS = 30
 
 
 class AvroReader:
@@ -31,6 +33,8 @@ class AvroReader:
         self._auth = (url.username, url.password) if url.userinfo else None
         self._fastavro, self._httpx = fastavro, httpx
         self._schemas: dict[int, Any] = {}
+        self._unusable: dict[int, str] = {}  # why, so that a run of such records costs one request
+        self._forget_at = 0.0
 
     def read(self, value: bytes) -> dict[str, Any]:
         if len(value) < 5:
@@ -47,10 +51,18 @@ class AvroReader:
 
     def _schema(self, number: int) -> Any:
         if number not in self._schemas:
-            entry = self._get(f"/schemas/ids/{number}")
-            if entry.get("schemaType", "AVRO") != "AVRO":
-                raise Refusal("malformed", f"schema {number} is {entry['schemaType']}, not Avro")
-            self._schemas[number] = self._parse(entry, {}, set())
+            if time.monotonic() > self._forget_at:
+                self._unusable, self._forget_at = {}, time.monotonic() + _ASK_AGAIN_SECONDS
+            if number in self._unusable:
+                raise Refusal("malformed", self._unusable[number])
+            try:
+                entry = self._get(f"/schemas/ids/{number}")
+                if entry.get("schemaType", "AVRO") != "AVRO":
+                    raise Refusal("malformed", f"schema {number} is {entry['schemaType']}, not Avro")
+                self._schemas[number] = self._parse(entry, {}, set())
+            except Refusal as refusal:
+                self._unusable[number] = refusal.reason
+                raise
         return self._schemas[number]
 
     def _parse(self, entry: dict[str, Any], named: dict[str, Any], seen: set[str]) -> Any:

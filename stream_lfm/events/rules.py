@@ -41,9 +41,9 @@ class Rules:
         self._highest = MAX_RATING if settings.rating_max is None else min(settings.rating_max, MAX_RATING)
 
     def check(
-        self, draft: Draft, fallback_us: NDArray[np.int64] | int, raw: Callable[[int], bytes]
+        self, draft: Draft, fallback_us: NDArray[np.int64] | int, raw: Callable[[int], bytes] | None
     ) -> EventBatch:
-        """Set aside the rows that break a rule. `raw` gives a row's original bytes."""
+        """Set aside the rows that break a rule. `raw` gives a row's bytes; without it, bad rows just go."""
         faults = dict(draft.faults)
         for column, ids, codes in (
             ("user", draft.user_ids, draft.user),
@@ -75,17 +75,9 @@ class Rules:
         if not faults and not draft.ignored:
             return batch
         keep = np.ones(len(batch), np.bool_)
-        keep[draft.ignored] = False
-        fallbacks = np.broadcast_to(fallback_us, len(batch))
-        for row in sorted(faults):
-            if keep[row]:
-                fault, code = faults[row], draft.user[row]
-                user = draft.user_ids[code] if code >= 0 else None
-                if user is not None and id_fault(user, "user"):
-                    user = None
-                position, fallback = int(draft.position[row]), int(fallbacks[row])
-                batch.rejects.append(Reject(position, fault.kind, fault.reason, raw(row), fallback, user))
-        keep[list(faults)] = False
+        keep[[*draft.ignored, *faults]] = False
+        if raw:
+            batch.rejects = _rejects(draft, faults, np.broadcast_to(fallback_us, len(batch)), raw)
         return batch.take(np.flatnonzero(keep))
 
     def _values(self, draft: Draft, faults: dict[int, Refusal]) -> NDArray[np.float64]:
@@ -122,3 +114,18 @@ class Rules:
                 faults.setdefault(row, Refusal("future_timestamp", f"timestamp {when}Z is in the future"))
             micro[row] = 0
         return micro.astype(np.int64)
+
+
+def _rejects(
+    draft: Draft, faults: dict[int, Refusal], fallback_us: NDArray[np.int64], raw: Callable[[int], bytes]
+) -> list[Reject]:
+    rows = sorted(faults.keys() - draft.ignored)
+    codes = draft.user[rows].tolist()
+    users = {
+        code: draft.user_ids[code] for code in set(codes) - {-1} if not id_fault(draft.user_ids[code], "user")
+    }
+    places = zip(rows, draft.position[rows].tolist(), fallback_us[rows].tolist(), codes, strict=True)
+    return [
+        Reject(position, faults[row].kind, faults[row].reason, raw(row), fallback, users.get(code))
+        for row, position, fallback, code in places
+    ]

@@ -8,7 +8,9 @@ from stream_lfm.events.values import Refusal
 _MISSING = frozenset({"", "NULL", "null", "\\N", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "None", "<NA>"})
 _is_whole_float = re.compile(r"-?[0-9]+\.0+").fullmatch
 _is_rounded = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]{2}").fullmatch
-_is_at_risk = re.compile(r"^(?!-[0-9]+\Z)[=+\-@\s\uff1d\uff0b\uff0d\uff20]|\s\Z|[\t\r\n]|^'.*'\Z").search
+_is_at_risk = re.compile(
+    r"^(?!-[0-9]+\Z)[=+\-@\s\ufeff\uff1d\uff0b\uff0d\uff20]|\s\Z|[\t\r\n]|^'.*'\Z"
+).search
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\r": "\\r", "\n": "\\n"}
 _UNESCAPES = {escaped: character for character, escaped in _ESCAPES.items()}
 
@@ -50,7 +52,9 @@ class IdCleaner:
         if "".join(ids).isdecimal():
             return ids
         for at, text in enumerate(ids):
-            if self._numeric and text in _MISSING:
+            if text[:1] == "\ufeff":  # where two files were joined
+                ids[at] = text[1:]
+            elif self._numeric and text in _MISSING:
                 ids[at] = ""
             elif self.saved_as_floats and _is_whole_float(text):
                 ids[at] = text.partition(".")[0]

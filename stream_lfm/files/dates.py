@@ -75,7 +75,9 @@ class TimeReader:
         if not isinstance(value, str):
             return read_timestamp(value)
         text = value.strip()
-        if re.fullmatch(r"\d+,\d+", text):
+        if grouped := re.fullmatch(r"\d{1,3}([,.'\s])\d{3}(\1\d{3})+", text):
+            text = text.replace(grouped[1], "")
+        elif re.fullmatch(r"\d+,\d+", text):
             text = text.replace(",", ".")
         if not (match := _EITHER_ORDER.fullmatch(text)):
             try:

@@ -1,13 +1,13 @@
 """CSV and its relatives. pyarrow parses regular blocks; the csv module takes the irregular ones."""
 
 import csv
-import re
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
@@ -15,7 +15,7 @@ from stream_lfm.events.batch import Reject
 from stream_lfm.files.cells import IdCleaner
 from stream_lfm.files.columns import EVENT_FIELDS
 from stream_lfm.files.layout import SEPARATORS, Layout
-from stream_lfm.files.table import Chunk, Coded, Column, coded, from_python
+from stream_lfm.files.table import Chunk, Coded, Column, coded, from_python, take
 from stream_lfm.files.text import Text
 
 _MAX_LINES_IN_A_ROW = 1000
@@ -54,8 +54,8 @@ class DelimitedTable:
 
     def chunks(self) -> Iterator[Chunk]:
         first_line, held = self._layout.header_line + 1, ""
-        for index, block in enumerate(self._text.blocks()):
-            text = held + (block.split("\n", first_line - 1)[-1] if index == 0 else block)
+        for block in self._text.blocks(skip=self._layout.header_line):
+            text = held + block
             prepared = self._dialect.prepare(text)
             count = prepared.count("\n")
             parsed = self._parse_regular(prepared, count) or self._parse_irregular(prepared, final=False)
@@ -70,7 +70,8 @@ class DelimitedTable:
     def _parse_regular(self, text: str, count: int) -> _Parsed | None:
         """None unless each line is one row, which keeps line numbers exact and a stray quote harmless."""
         dialect, width = self._dialect, self._layout.cells
-        if not count or (dialect.quoted and '"' in text and _has_awkward_quotes(text, dialect.delimiter)):
+        last_line = text[text.rfind("\n", 0, -1) + 1 :]
+        if not count or (dialect.quoted and last_line.count('"') % 2):
             return None
         others: dict[int, str] = {}
 
@@ -104,6 +105,8 @@ class DelimitedTable:
         columns = {int(name): table[name].chunk(0) for name in names}
         if any(value.strip() for index in spare for value in coded(columns[index]).values):
             return None
+        if dialect.quoted and '"' in text and any(map(_has_padded_quote, columns.values())):
+            return None
         broken = []
         for line, row in others.items():
             cells = dialect.split(row)
@@ -111,7 +114,9 @@ class DelimitedTable:
                 if not (fault := self._width_fault(cells)):
                     return None
                 broken.append((line, fault))
-        return _Parsed(columns, np.delete(np.arange(count), list(others)), broken, count)
+        return _Parsed(
+            columns, np.delete(np.arange(count), list(others)) if others else np.arange(count), broken, count
+        )
 
     def _parse_irregular(self, text: str, final: bool) -> _Parsed:
         lines = text.split("\n")[:-1]
@@ -168,15 +173,16 @@ class DelimitedTable:
             for line, reason in parsed.broken
         ]
         lines = parsed.lines
-        chunk = Chunk(cells, lines + first_line, lambda row: all_lines()[lines[row]].encode(), broken)
-        chunk.fillers = self._fillers(cells, lambda row: all_lines()[lines[row]])
-        return chunk
+        if fillers := self._fillers(cells, lambda row: all_lines()[parsed.lines[row]]):
+            rows = np.delete(np.arange(len(lines)), fillers)
+            cells, lines = {field: take(column, rows) for field, column in cells.items()}, lines[rows]
+        return Chunk(cells, lines + first_line, lambda row: all_lines()[lines[row]].encode(), broken)
 
     def _fillers(self, cells: dict[str, Column], line_of: Callable[[int], str]) -> list[int]:
         """Rows that are blank, or repeat the header as joined files do."""
         values, codes = cells["item"]
         name = self.names[self.columns["item"]]
-        marks = {"", name, "\ufeff" + name}
+        marks = {"", name}
         suspects = [code for code, text in enumerate(values) if text in marks]
         fillers = []
         for row in np.flatnonzero(np.isin(codes, suspects)).tolist() if suspects else ():
@@ -188,8 +194,6 @@ class DelimitedTable:
         return fillers
 
 
-def _has_awkward_quotes(text: str, delimiter: str) -> bool:
-    """A quote after padding, which pyarrow keeps as text, or one left open at the end of the block."""
-    last_line = text[text.rfind("\n", 0, -1) + 1 :]
-    padded = delimiter != " " and ' "' in text and re.search(f'(?m)(?:^|{re.escape(delimiter)}) +"', text)
-    return bool(padded or last_line.count('"') % 2)
+def _has_padded_quote(column: Column) -> bool:
+    """pyarrow keeps the quotes of `a, "b"` as text."""
+    return bool(pc.any(pc.match_substring_regex(column, '^ +"')).as_py())

@@ -34,14 +34,14 @@ class Drafter:
         count, cells = len(chunk.lines), chunk.cells
         faults: dict[int, Refusal] = {}
         op = np.full(count, Op.SET_ITEM if self._catalogue else Op.RATE, np.int8)
-        weight, ignored = np.full(count, np.nan), list(chunk.fillers)
+        weight, ignored = np.full(count, np.nan), []
         if "type" in cells:
             types = coded(cells["type"])
             meanings = read_each(types, lambda name: self._types.fields(name) or {"ignore": True}, faults)
             meanings = [meaning or {} for meaning in meanings]
             op = np.array([read_op(meaning.get("op")) for meaning in meanings], np.int8)[types.codes]
             weight = np.array([meaning.get("rating") for meaning in meanings], np.float64)[types.codes]
-            ignored += np.flatnonzero(np.array(["ignore" in m for m in meanings], bool)[types.codes]).tolist()
+            ignored = np.flatnonzero(np.array(["ignore" in m for m in meanings], bool)[types.codes]).tolist()
         elif "op" in cells:
             ops = coded(cells["op"])
             read = read_each(
@@ -86,15 +86,19 @@ def _ids(
         return [], np.full(len(needed), -1, np.int32)
     column = coded(column)
     texts = column.values
-    if set(map(type, texts)) != {str}:
+    kinds = set(map(type, texts))
+    if kinds == {int} and max(map(abs, texts)) < 2**64:
+        texts = list(map(str, texts))
+    elif kinds != {str}:
         texts = read_each(column, lambda value: read_id(value, field), faults, needed)
-    if needed.all() and None not in texts and len(set(texts)) == len(texts):
+    used = np.zeros(len(texts), np.bool_)
+    used[column.codes[needed]] = True
+    if needed.all() and used.all() and None not in texts and len(set(texts)) == len(texts):
         return texts, column.codes
-    used = np.bincount(column.codes[needed], minlength=len(texts)).astype(bool).tolist()
     distinct: dict[str, int] = {}
     renumbered = [
         distinct.setdefault(text, len(distinct)) if is_used and text is not None else -1
-        for text, is_used in zip(texts, used, strict=True)
+        for text, is_used in zip(texts, used.tolist(), strict=True)
     ]
     return list(distinct), np.where(needed, np.array(renumbered, np.int32)[column.codes], np.int32(-1))
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from itertools import repeat
 from zlib import crc32
 
 import numpy as np
@@ -45,4 +46,5 @@ class Fingerprint:
 
 def _checksums(texts: list[str]) -> NDArray[np.uint64]:
     """With one more at the end, for the index -1."""
-    return np.array([*(crc32(text.encode(errors="surrogatepass")) for text in texts), 0], np.uint64)
+    encoded = map(str.encode, [*texts, ""], repeat("utf-8"), repeat("surrogatepass"))
+    return np.fromiter(map(crc32, encoded), np.uint64, len(texts) + 1)

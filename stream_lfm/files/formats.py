@@ -56,7 +56,7 @@ def open_table(source: Any, wanted: Wanted, options: FileOptions, held: ExitStac
 
 
 def _rereadable(source: str | os.PathLike[str], held: ExitStack) -> Path:
-    """Every file is read twice, so a pipe is first copied to disk."""
+    """A file is read more than once, so a pipe is first copied to disk."""
     path = Path(source).expanduser()
     if source != "-" and path.is_file():
         return path

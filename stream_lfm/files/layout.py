@@ -80,6 +80,7 @@ def find_layout(lines: list[str], wanted: Wanted, options: FileOptions) -> Layou
     dialect = next(dialect for dialect in splits if agreement[dialect] >= 0.7 * max(agreement.values()))
     width = _usual_width(splits[dialect])[0]
     rows = [row for row in splits[dialect] if len(row[1]) == width]
+    rows = [row for row in rows if sum(map(bool, row[1])) > 1] or rows  # a spreadsheet pads its title rows
     if not rows:
         raise InputError(
             f"no table was found: line {numbered[0][0]} is {numbered[0][1][:60]!r}. "

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stream_lfm.events.values import NUMBER, Refusal, read_rating
-from stream_lfm.files.table import Coded, Column, as_numpy, coded, read_each
+from stream_lfm.files.table import Coded, Column, as_numpy, coded, read_each, take
 
 _is_comma_decimal = re.compile(r"[+-]?[0-9]*,[0-9]+").fullmatch
 _GROUPED = {
@@ -53,8 +53,7 @@ def read_numbers(
         if len(others):
             some_faults: dict[int, Refusal] = {}
             numbers = numbers.copy()
-            indices = pa.Array.from_buffers(pa.int64(), len(others), [None, pa.py_buffer(others)])
-            numbers[others] = read_numbers(column.take(indices), read, some_faults, plain=False)
+            numbers[others] = read_numbers(take(column, others), read, some_faults, plain=False)
             for row, fault in some_faults.items():
                 faults.setdefault(int(others[row]), fault)
         return numbers
@@ -104,8 +103,7 @@ def decimal_mark(value: Any) -> str | None:
         return None
     text = value.strip()
     marks = [mark for mark, grouped in _GROUPED.items() if grouped.fullmatch(text)]
-    if _is_comma_decimal(text):
-        return "?" if marks else ","
-    if marks and "," in text:
-        return marks[0]
-    return "." if not marks and re.fullmatch(r"[+-]?[0-9]*\.[0-9]+", text) else None
+    is_decimal = re.fullmatch(r"[+-]?[0-9]*([.,])[0-9]+", text)
+    if is_decimal:
+        return "?" if marks else is_decimal[1]
+    return marks[0] if marks else None

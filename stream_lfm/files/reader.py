@@ -22,6 +22,8 @@ from stream_lfm.files.options import FileOptions
 from stream_lfm.files.table import Chunk, coded
 from stream_lfm.settings.fields import FieldSettings
 
+_KEPT_ROWS = 1_500_000  # a file with more is parsed a second time, so that memory stays level
+
 Fallback = Callable[[NDArray[np.int64]], NDArray[np.int64]]  # a time for each position
 
 
@@ -86,10 +88,9 @@ class EventFile:
         """
         now_us = time.time_ns() // 1000 if now_us is None else now_us
         total, source, end = self.fingerprint.rows, f"file:{self.fingerprint.digest}", 0
-        for _, draft in self._drafts():
+        for draft in self._kept if total <= _KEPT_ROWS else (draft for _, draft in self._drafts()):
             fallback = now_us(draft.position) if callable(now_us) else now_us
-            batch = self._rules.check(draft, fallback, lambda row: b"")
-            batch.rejects = []
+            batch = self._rules.check(draft, fallback, raw=None)
             start, end = end, end + len(draft.op)
             if end > total:  # rows added since the survey wait for the next load
                 batch, end = batch.take(np.flatnonzero(batch.position < total)), total
@@ -114,6 +115,7 @@ class EventFile:
     def _survey(self, marks: list[int], held: ExitStack) -> None:
         self.good_rows = self.ignored_rows = 0
         self.fingerprint = Fingerprint(marks)
+        self._kept: list[Draft] = []
         self.bad_rows = BadRows(self._table.unit)
         held.callback(self.bad_rows.close)
         try:
@@ -127,8 +129,9 @@ class EventFile:
                 ]
                 self.bad_rows.add(chunk.broken + placed)
                 self.fingerprint.add(draft)
+                self._kept = [*self._kept, draft] if self.fingerprint.rows <= _KEPT_ROWS else []
                 self.good_rows += len(batch)
-                self.ignored_rows += len(draft.ignored) - len(chunk.fillers)
+                self.ignored_rows += len(draft.ignored)
         except Ambiguous as ambiguous:
             self._settle(ambiguous.args[0])
             return self._survey(marks, held)
@@ -136,32 +139,29 @@ class EventFile:
             raise InputError(self._mostly_bad())
 
     def _settle(self, question: str) -> None:
+        """Let the whole column say how to read a value that could be read in two ways."""
         if question == "dates":
+            proofs, unsure = self._evidence(timestamps_of, date_order)
             ask = "which of day and month comes first. Use --dates day-first or --dates month-first"
-            self._drafter.times.style = self._evidence(timestamps_of, date_order, ask)
+            self._drafter.times.style = _answer(proofs, unsure, ask) or "day-first"
         else:
+            proofs, unsure = self._evidence(lambda chunk: chunk.cells["rating"], decimal_mark)
             ask = "whether a comma is the decimal mark. Use --decimal , or --decimal ."
-            self._drafter.ratings.decimal = self._evidence(
-                lambda chunk: chunk.cells["rating"], decimal_mark, ask
-            )
+            mixed = len(proofs) > 1 and not unsure  # 4,5 beside 3.5 leaves no doubt about either
+            self._drafter.ratings.decimal = "," if mixed else _answer(proofs, unsure, ask) or "."
 
     def _evidence(
-        self, column_of: Callable[[Chunk], Any], proves: Callable[[Any], str | None], ask: str
-    ) -> str:
-        """The one answer that the column's values prove."""
-        seen: dict[str, str] = {}
+        self, column_of: Callable[[Chunk], Any], proves: Callable[[Any], str | None]
+    ) -> tuple[dict[str, str], str | None]:
+        """An example for each answer that some value proves, and one of a value that needs an answer."""
+        examples: dict[str, str] = {}
         for chunk in self._table.chunks():
             values, codes = coded(column_of(chunk))
             for code, answer in enumerate(map(proves, values)):
-                if answer and answer not in seen:
+                if answer and answer not in examples:
                     line = chunk.lines[np.argmax(codes == code)]
-                    seen[answer] = f"{values[code].strip()!r} on {self._table.unit} {line}"
-        unsure = seen.pop("?", None)
-        if len(seen) == 1 or not (seen or unsure):
-            return next(iter(seen), "day-first" if proves is date_order else ".")
-        if seen:
-            raise InputError(f"{' and '.join(seen.values())} disagree on {ask}")
-        raise InputError(f"{unsure} can be read in two ways, and no other row shows {ask}")
+                    examples[answer] = f"{values[code].strip()!r} on {self._table.unit} {line}"
+        return examples, examples.pop("?", None)
 
     def _mostly_bad(self) -> str:
         bad, reading = self.bad_rows, self.reading
@@ -175,3 +175,11 @@ class EventFile:
                 "If that is wrong, see --columns and --separator.",
             ]
         )
+
+
+def _answer(proofs: dict[str, str], unsure: str | None, ask: str) -> str | None:
+    if len(proofs) > 1:
+        raise InputError(f"{' and '.join(proofs.values())} disagree on {ask}")
+    if unsure and not proofs:
+        raise InputError(f"{unsure} can be read in two ways, and no other row shows {ask}")
+    return next(iter(proofs), None)

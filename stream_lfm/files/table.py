@@ -28,7 +28,6 @@ class Chunk:
     lines: NDArray[np.int64]  # where each row is in the file, from 1
     raw: Callable[[int], bytes]
     broken: list[Reject] = field(default_factory=list)  # lines that gave no row
-    fillers: list[int] = field(default_factory=list)  # rows that hold no data
 
 
 class Table(Protocol):
@@ -52,6 +51,12 @@ def coded(column: Column) -> Coded:
         return Coded([None], np.zeros(len(column), np.int32))
     encoded = column.dictionary_encode(null_encoding="encode")
     return Coded(encoded.dictionary.to_pylist(), as_numpy(encoded.indices, np.int32))
+
+
+def take(column: Column, rows: NDArray[np.intp]) -> Column:
+    if isinstance(column, Coded):
+        return Coded(column.values, column.codes[rows])
+    return column.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)]))
 
 
 def as_numpy(array: Column, dtype: type[Any]) -> NDArray[Any]:

@@ -50,10 +50,14 @@ class Text:
                 yield text.removeprefix("\ufeff") if first else text
                 first = False
 
-    def blocks(self) -> Iterator[str]:
-        """The text in whole lines; every block ends with a line feed."""
+    def blocks(self, skip: int = 0) -> Iterator[str]:
+        """The text after `skip` lines, in whole lines; every block ends with a line feed."""
         rest = ""
         for piece in self.pieces():
+            if skip:
+                *skipped, piece = piece.split("\n", skip)
+                skip -= len(skipped)
+                piece = "" if skip else piece
             end = piece.rfind("\n") + 1
             if end:
                 yield rest + piece[:end]

@@ -1,0 +1,178 @@
+import json
+import time
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+from stream_lfm.events.batch import EventBatch, ItemDetails, Op
+from stream_lfm.events.decoder import EventDecoder
+from stream_lfm.events.encoder import encode_batch
+from stream_lfm.events.event import Event
+from stream_lfm.settings.fields import FieldSettings
+from tests.support.batches import RECORD_TIME, decode, rows_of
+
+GOOD = {"user": "u", "item": "i", "rating": 4}
+NOON = 1_700_000_000_000_000
+
+
+def test_bad_records_do_not_harm_their_neighbours():
+    batch = decode([GOOD, b'{"user":', None, b'{"user":"u","item":"i","rating":NaN}', GOOD | {"item": "j"}])
+    assert rows_of(batch) == [("u", "i", 4, RECORD_TIME), ("u", "j", 4, RECORD_TIME)]
+    assert batch.position.tolist() == [0, 4]
+    assert [(r.position, r.kind, r.time) for r in batch.rejects] == [
+        (n, "malformed", RECORD_TIME) for n in (1, 2, 3)
+    ]
+    assert batch.rejects[0].raw == b'{"user":'
+
+
+def test_halves_of_a_record_are_not_joined():
+    batch = decode([b'{"user":"u","item":', b'"i","rating":4}', json.dumps(GOOD).encode() * 2])
+    assert (len(batch), len(batch.rejects)) == (0, 3)
+
+
+def test_ids_are_text():
+    batch = decode(
+        [GOOD | {"user": user} for user in (7, "7", 7.0, "007", 2**53 + 1, 10**30, "用户", " a/b ")]
+    )
+    assert batch.user_ids == ["7", "007", str(2**53 + 1), str(10**30), "用户", " a/b "]
+    assert batch.user.tolist() == [0, 0, 0, 1, 2, 3, 4, 5]
+
+
+def nested(depth):
+    return json.loads("[" * (depth - 1) + "]" * (depth - 1))
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        ({"user": None}, "missing_field"),
+        ({"item": " "}, "missing_field"),
+        ({"user": True}, "bad_id"),
+        ({"user": 1.5}, "bad_id"),
+        ({"user": 2.0**53}, "bad_id"),
+        ({"item": {"id": 1}}, "bad_id"),
+        ({"item": "x" * 513}, "bad_id"),
+        ({"item": "a\0"}, "bad_id"),
+        ({"event_id": "x" * 513}, "bad_id"),
+        ({"rating": None}, "missing_rating"),
+        ({"rating": True}, "bad_rating"),
+        ({"rating": "NaN"}, "bad_rating"),
+        ({"rating": "1_0"}, "bad_rating"),
+        ({"rating": -1e16}, "out_of_scale"),
+        ({"timestamp": -1}, "bad_timestamp"),
+        ({"timestamp": True}, "bad_timestamp"),
+        ({"timestamp": "01/02/2024"}, "bad_timestamp"),
+        ({"timestamp": time.time() + 3 * 86400}, "future_timestamp"),
+        ({"timestamp": 253402300799}, "future_timestamp"),
+        ({"timestamp": "9999-12-31"}, "future_timestamp"),
+        ({"timestamp": 1e300}, "future_timestamp"),
+        ({"op": "remove"}, "unknown_op"),
+        ({"op": ["delete"]}, "unknown_op"),
+        ({"op": "set_item", "tags": "Crime"}, "bad_details"),
+        ({"op": "set_item", "title": "x" * 1001}, "bad_details"),
+        ({"op": "set_item", "available": "no"}, "bad_details"),
+        ({"extra": "x" * 70_000}, "too_large"),
+        ({"extra": nested(33)}, "too_large"),
+        ({"extra": json.loads('{"a":' * 32 + "1" + "}" * 32)}, "too_large"),
+    ],
+)
+def test_rejected(change, kind):
+    batch = decode([GOOD | {"user": "first"}, GOOD | change])
+    assert [(reject.position, reject.kind) for reject in batch.rejects] == [(1, kind)]
+    assert (batch.user_ids, batch.item_ids) == (["first"], ["i"])
+
+
+def test_within_the_limits():
+    batch = decode([GOOD | {"extra": nested(32)}, GOOD | {"extra": "[{" * 99}, GOOD | {"user": "x" * 512}])
+    assert len(batch) == 3
+
+
+def test_zero_negative_and_quoted_ratings():
+    assert decode([GOOD | {"rating": r} for r in (0, -2.5, "4.5")]).value.tolist() == [0, -2.5, 4.5]
+
+
+def test_configured_scale_and_the_rejects_user():
+    batch = decode([GOOD | {"rating": r} for r in (1, 5, 9999, 0)], rating_min=1, rating_max=5)
+    assert batch.value.tolist() == [1, 5]
+    assert [(reject.kind, reject.user) for reject in batch.rejects] == [("out_of_scale", "u")] * 2
+
+
+def test_implicit_weight_defaults_to_one():
+    records = [{"user": "u", "item": "i"}, GOOD | {"rating": None}, GOOD, GOOD | {"rating": -1}]
+    assert decode(records, "implicit").value.tolist() == [1, 1, 4, -1]
+
+
+@pytest.mark.parametrize(
+    "timestamp",
+    [
+        1_700_000_000,
+        1.7e12,
+        NOON,
+        NOON * 1000,
+        "1700000000",
+        "2023-11-14 22:13:20",
+        "2023-11-14T23:13:20+01:00",
+    ],
+)
+def test_timestamp_forms(timestamp):
+    assert decode([GOOD | {"timestamp": timestamp}]).time.tolist() == [NOON]
+
+
+def test_plain_lines():
+    batch = decode(
+        [b"u,007,4.5\n", b'"a,b", j , 3,1700000000', b"hello, world", b"user,item,rating", b"a,b,1\nc"]
+    )
+    assert rows_of(batch) == [("u", "007", 4.5, RECORD_TIME), ("a,b", "j", 3, NOON)]
+    assert len(batch.rejects) == 3
+
+
+def from_events(events):
+    return EventDecoder(FieldSettings(), "ratings").from_events(events, NOON)
+
+
+def test_python_values():
+    moment = datetime(2020, 1, 1, tzinfo=UTC)
+    batch = from_events(
+        [
+            Event(user=np.int64(7), item=np.str_("i"), rating=np.float32(4.5), timestamp=moment),
+            {"user": "u", "item": 1, "rating": Decimal("2.5")},
+            Event(user="u", item="i", rating=float("nan")),
+            Event(user="u", item="i", rating=np.True_),
+            Event(user="\ud800", item="i", rating=1),
+            Event(user=10**5000, item="i", rating=10**5000),
+            "text",
+        ]
+    )
+    assert rows_of(batch) == [("7", "i", 4.5, int(moment.timestamp()) * 10**6), ("u", "1", 2.5, NOON)]
+    assert [reject.position for reject in batch.rejects] == [2, 3, 4, 5, 6]
+
+
+EVERY_OP = [
+    Event(user="u", item="i", rating=0.1, timestamp=1_700_000_000.000001, event_id=5),
+    Event(op="delete", user="v", item="i"),
+    Event(op="forget_user", user="w"),
+    Event(op="set_item", item="j", title="Heat", tags=[], available=False),
+]
+
+
+def test_encoding_and_decoding_change_nothing():
+    keys, values = encode_batch(from_events(EVERY_OP))
+    batch = decode(values)
+    assert keys == [b"u", b"v", b"w", b"j"]
+    assert batch.op.tolist() == list(Op)
+    assert rows_of(batch) == [
+        ("u", "i", 0.1, NOON + 1),
+        ("v", "i", 0, NOON),
+        ("w", None, 0, NOON),
+        (None, "j", 0, NOON),
+    ]
+    assert (batch.event_ids, batch.details) == ({0: "5"}, {3: ItemDetails("Heat", (), False)})
+
+
+def test_take_and_join():
+    batch = from_events(EVERY_OP)
+    last, first = batch.take(np.array([2, 3])), batch.take(np.array([0, 1]))
+    assert (last.user_ids, last.item_ids, list(last.details)) == (["w"], ["j"], [1])
+    assert encode_batch(EventBatch.join([first, last])) == encode_batch(batch)

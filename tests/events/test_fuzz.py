@@ -1,0 +1,77 @@
+import json
+import random
+
+import numpy as np
+import pytest
+
+from stream_lfm.events.encoder import encode_batch
+from tests.support.batches import decode, rows_of
+
+SEEDS = [
+    b'{"user":"u1","item":9,"rating":4.5,"timestamp":1700000000,"event_id":"e"}',
+    b'{"op":"set_item","item":"i","title":"Heat","tags":["Crime"],"available":true}',
+    b'{"op":"delete","user":"u","item":"i","timestamp":"2024-01-01T00:00:00Z"}',
+    b'{"a":{"u":[1],"i":2},"type":"view"}',
+    b'u1,"i,9",4.5,1700000000',
+]
+SPLICES = [
+    b"[" * 5000,
+    b"1e999",
+    b"9" * 5000,
+    b"\\ud800",
+    b"\xff",
+    b"\0",
+    b"null",
+    b"-",
+    b'"',
+    b",",
+    b"\r",
+    b"\\",
+]
+VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    2**70,
+    1e308,
+    0.5,
+    "",
+    " ",
+    "x",
+    "1e999",
+    "0001-01-01T00:00+14:00",
+    [],
+    [[]],
+    {},
+    "delete",
+]
+MAPPED = {"user_field": "a.u.0", "item_field": "a.i", "event_types": {"view": "1", "x": "ignore"}}
+
+
+def mutated(rng):
+    data = bytearray(rng.choice(SEEDS))
+    if data[:1] == b"{" and rng.random() < 0.5:
+        document = json.loads(data)
+        document[rng.choice([*document, "op", "rating"])] = rng.choice(VALUES)
+        return json.dumps(document).encode()
+    for _ in range(rng.randrange(3)):
+        at = rng.randrange(len(data) + 1)
+        data[at : at + rng.randrange(6)] = rng.choice([*SPLICES, rng.randbytes(2), b""])
+    return bytes(data)
+
+
+@pytest.mark.parametrize("feedback", ["ratings", "implicit"])
+@pytest.mark.parametrize("settings", [{}, MAPPED])
+def test_every_record_is_accepted_or_rejected_on_its_own(feedback, settings):
+    rng = random.Random(6)
+    values = [mutated(rng) for _ in range(4000)]
+    batch = decode(values, feedback, **settings)
+    placed = sorted(batch.position.tolist() + [reject.position for reject in batch.rejects])
+    assert placed == [n for n, value in enumerate(values) if not (settings and b'"type": "x"' in value)]
+    assert len(batch) > 500 and len(batch.rejects) > 500
+    assert np.isfinite(batch.value).all() and (batch.time >= 0).all()
+    assert all(len(reject.reason.encode()) < 300 for reject in batch.rejects)
+    alone = [row for value in values[:600] for row in rows_of(decode([value], feedback, **settings))]
+    assert alone == rows_of(batch)[: len(alone)]
+    assert rows_of(decode(encode_batch(batch)[1], feedback, **settings)) == rows_of(batch)
