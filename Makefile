@@ -50,12 +50,15 @@ $(VENV)/bin/python $(BENCH_VENV)/bin/python:
 
 $(VENV)/.installed: $(PINNED) | $(VENV)/bin/python
 	$(BIN)/python $(INSTALL) -c requirements.lock -e .
+	$(@D)/bin/python -m compileall -q stream_lfm
 	touch $@
 
 $(VENV)/.installed-$(EXTRAS): $(PINNED) | $(VENV)/bin/python
 	$(BIN)/python $(INSTALL) -c requirements.lock -e ".[$(EXTRAS)]"
+	$(@D)/bin/python -m compileall -q stream_lfm
 	touch $@ $(VENV)/.installed
 
 $(BENCH_VENV)/.installed-peers: $(PINNED) benchmarks/requirements.txt | $(BENCH_VENV)/bin/python
 	$(BENCH_VENV)/bin/python $(INSTALL) -c requirements.lock -e . -r benchmarks/requirements.txt
+	$(@D)/bin/python -m compileall -q stream_lfm
 	touch $@

@@ -8,7 +8,7 @@ from stream_lfm.local.address import HOST
 from stream_lfm.local.programs import redis_program
 from stream_lfm.local.server import Server
 
-_COMPACT_FROM_BYTES = 8 << 20
+_COMPACT_FROM_BYTES = 2 << 20
 
 
 class RedisServer(Server):
