@@ -12,11 +12,15 @@ def _ids(nouns: str, others: str = "") -> str:
 
 # Best first.
 _USUAL_NAMES = {
-    "user": _ids("user customer visitor member reviewer client account profile session", "uid username"),
+    "user": _ids("user customer visitor member reviewer", "uid username")
+    + " "
+    + _ids("client account profile session"),
     "item": _ids(
-        "item movie product book article track song video film game anime business content artist",
+        "item movie product book article track song video film game",
         "iid parentasin asin sku isbn stockcode productcode itemcode",
-    ),
+    )
+    + " "
+    + _ids("anime business content artist"),
     "rating": "rating ratings score stars starrating overall bookrating userrating rate weight",
     "timestamp": "timestamp ts datetime eventtime unixreviewtime unixtimestamp unixtime timestampms ratedat "
     "createdat updatedat date time invoicedate orderdate reviewdate ratingdate eventdate tsms",

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 
 from stream_lfm.errors import InputError
 from stream_lfm.events.values import Refusal, read_timestamp, shown
-from stream_lfm.files.numbers import Ambiguous, is_text, read_numbers, valid_or_nan
+from stream_lfm.files.numbers import Ambiguous, fill_in, is_text, read_numbers, valid_or_nan
 from stream_lfm.files.table import Coded, Column
 
 SERIAL_DAYS = (25_569, 60_000)  # 1970 to 2064, counted as spreadsheets count days
 COMPACT_DAYS = (19_700_101, 21_000_000)  # 20240131
 
+_FEW = 1000
+_DAY_AND_CLOCK = r"^\s*(?P<day>\d+[-/. ]\w+[-/. ]\d+)[ T](?P<clock>\d\d?:\d\d.*)$"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _CLOCK = (
     r"(?:(?:,? +(?:at )?|T)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
@@ -45,6 +47,8 @@ class TimeReader:
     def read(self, column: Column, faults: dict[int, Refusal]) -> NDArray[np.float64]:
         if (seconds := _typed_or_iso(column)) is not None:
             return seconds
+        if is_text(column) and len(column) > _FEW and pc.any(pc.match_substring(column[:_FEW], ":")).as_py():
+            return self._days_and_clocks(column, faults)
         numbers = read_numbers(column, self._read_one, faults)
         if not self._numbers_seen and not np.isnan(numbers).all():
             self._recognise(numbers, column)
@@ -54,6 +58,13 @@ class TimeReader:
         if self.style == "yyyymmdd":
             return _compact_dates(numbers)
         return numbers
+
+    def _days_and_clocks(self, column: Column, faults: dict[int, Refusal]) -> NDArray[np.float64]:
+        """Nearly every moment is distinct, but days and times of day repeat, so read those apart."""
+        days, clocks = pc.extract_regex(column, _DAY_AND_CLOCK).flatten()
+        seconds = read_numbers(days, self._read_one, {}, plain=False)
+        seconds += read_numbers(clocks, lambda clock: self._read_one(f"1970-01-01 {clock}"), {}, plain=False)
+        return fill_in(seconds, column, self._read_one, faults)
 
     def _recognise(self, numbers: NDArray[np.float64], column: Column) -> None:
         """Numbers that as epoch seconds would all fall in 1970 may be dates in another notation."""
@@ -68,7 +79,7 @@ class TimeReader:
                 f"the timestamp {first} may be a spreadsheet's day number, or seconds into 1970. "
                 "Use --dates serial or --dates epoch"
             )
-        if np.mean(_compact_dates(present[:1000]) != present[:1000]) > 0.9:
+        if np.mean(_compact_dates(present[:_FEW]) != present[:_FEW]) > 0.9:
             self.style = "yyyymmdd"
 
     def _read_one(self, value: Any) -> float | None:
@@ -131,7 +142,7 @@ def _typed_or_iso(column: Column) -> NDArray[np.float64] | None:
             return None
         for zone in (None, "UTC"):
             try:
-                column.slice(0, 1000).cast(pa.timestamp("us", zone))  # a failing cast is slow
+                column[:_FEW].cast(pa.timestamp("us", zone))  # a failing cast is slow
                 return _typed_or_iso(column.cast(pa.timestamp("us", zone)))
             except pa.ArrowInvalid:
                 pass

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from stream_lfm.events.rules import Draft
 
+_HEAD_ROWS = 20
+
 
 class Fingerprint:
     """Hashes rows in order, and keeps the hash of the first N rows for each N in `marks`."""
@@ -17,6 +19,7 @@ class Fingerprint:
     def __init__(self, marks: Iterable[int]) -> None:
         self._hash = hashlib.sha256()
         self._marks = sorted(set(marks), reverse=True)
+        self._first_pairs: list[int] = []
         self.rows = 0
         self.prefixes: dict[int, str] = {}
 
@@ -24,9 +27,17 @@ class Fingerprint:
     def digest(self) -> str:
         return self._hash.hexdigest()[:32]
 
+    @property
+    def head(self) -> str | None:
+        """A hash of the first users and items. Files that share it are taken for versions of one."""
+        if len(self._first_pairs) < _HEAD_ROWS:
+            return None
+        return hashlib.sha256(repr(self._first_pairs).encode()).hexdigest()[:32]
+
     def add(self, draft: Draft) -> None:
         words = np.empty((len(draft.op), 4), np.uint64)
         words[:, 0] = _checksums(draft.user_ids)[draft.user] << 32 | _checksums(draft.item_ids)[draft.item]
+        self._first_pairs += words[: _HEAD_ROWS - len(self._first_pairs), 0].tolist()
         words[:, 1] = np.where(np.isnan(draft.rating), np.inf, draft.rating).view(np.uint64)
         words[:, 2] = np.where(np.isnan(draft.timestamp), np.inf, draft.timestamp).view(np.uint64)
         words[:, 3] = draft.op

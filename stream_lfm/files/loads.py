@@ -10,7 +10,6 @@ from stream_lfm.events.batch import EventBatch, Span
 from stream_lfm.files.reader import EventFile
 
 _NOTE_PREFIX = "load:"
-_HEAD_ROWS = 20  # two files that agree on this many rows are taken for versions of one
 
 
 class Load(msgspec.Struct, frozen=True):
@@ -18,6 +17,7 @@ class Load(msgspec.Struct, frozen=True):
 
     digest: str
     rows: int
+    good_rows: int
     head: str | None
     time: int  # given to rows without a timestamp, also when the load is resumed
     grown_from: str | None  # the digest of a loaded file that this one starts with
@@ -39,28 +39,29 @@ class Loads:
     @property
     def marks(self) -> list[int]:
         """What to open a file with, for `describe` to compare it with these."""
-        return [_HEAD_ROWS, *(load.rows for load in self._by_digest.values())]
+        return [load.rows for load in self._by_digest.values()]
 
-    def describe(self, file: EventFile, now_us: int, *, adds_up: bool, again: bool) -> Load:
-        fingerprint = file.fingerprint
-        head = fingerprint.prefixes.get(_HEAD_ROWS)
-        if again:
-            return Load(fingerprint.digest, fingerprint.rows, head, now_us, None)
-        if known := self._by_digest.get(fingerprint.digest):
-            return known
-        earlier = self._by_digest.values()
+    def describe(self, file: EventFile, now_us: int, *, adds_up: bool, again: bool) -> tuple[Load, bool]:
+        """The load to note, and whether it replaces an earlier load of the same rows."""
+        fingerprint, earlier = file.fingerprint, self._by_digest.values()
+        anew = Load(fingerprint.digest, fingerprint.rows, file.good_rows, fingerprint.head, now_us, None)
+        known = self._by_digest.get(fingerprint.digest)
+        if known and not again and file.good_rows <= known.good_rows:
+            return known, False
+        if again or (known and not adds_up):  # the settings now let in rows that were set aside
+            return anew, True
         starts = [
             load for load in earlier if load.rows and fingerprint.prefixes.get(load.rows) == load.digest
         ]
-        versions = [load for load in earlier if head and load.head == head]
-        if adds_up and versions and versions[-1] not in starts:
+        versions = [load for load in earlier if anew.head and load.head == anew.head]
+        if known or (adds_up and versions and versions[-1] not in starts):
             raise InputError(
-                f"{file.name} starts like a file of {versions[-1].rows:,} rows that was loaded before, "
-                "but is edited or shorter, so the rows they share would count twice. "
-                "Load a file of only the new rows, or use --again to add all of this one"
+                f"{file.name} starts like a file of {(known or versions[-1]).rows:,} rows that was loaded "
+                "before, but is edited, shorter or read with other settings, so the rows they share would "
+                "count twice. Load a file of only the new rows, or use --again to add all of this one"
             )
         longest = max(starts, key=lambda load: load.rows, default=None)
-        return Load(fingerprint.digest, fingerprint.rows, head, now_us, longest.digest if longest else None)
+        return msgspec.structs.replace(anew, grown_from=longest.digest if longest else None), False
 
     def batches(self, file: EventFile) -> Iterator[EventBatch]:
         """The rows of a described file. Those it shares with an earlier file go under that file's name."""

@@ -48,17 +48,26 @@ def read_numbers(
             except OverflowError:
                 pass
     elif plain and (converted := _plain_numbers(column)) is not None:
-        numbers = converted
-        others = np.flatnonzero(~np.isfinite(numbers))
-        if len(others):
-            some_faults: dict[int, Refusal] = {}
-            numbers = numbers.copy()
-            numbers[others] = read_numbers(take(column, others), read, some_faults, plain=False)
-            for row, fault in some_faults.items():
-                faults.setdefault(int(others[row]), fault)
-        return numbers
+        return fill_in(converted, column, read, faults)
     column = coded(column)
     return np.array(read_each(column, read, faults), np.float64)[column.codes]
+
+
+def fill_in(
+    numbers: NDArray[np.float64],
+    column: Column,
+    read: Callable[[Any], float | None],
+    faults: dict[int, Refusal],
+) -> NDArray[np.float64]:
+    """`read` the rows of a column for which a bulk conversion gave no finite number."""
+    others = np.flatnonzero(~np.isfinite(numbers))
+    if len(others):
+        their_faults: dict[int, Refusal] = {}
+        numbers = numbers.copy()
+        numbers[others] = read_numbers(take(column, others), read, their_faults, plain=False)
+        for row, fault in their_faults.items():
+            faults.setdefault(int(others[row]), fault)
+    return numbers
 
 
 def _plain_numbers(column: Column) -> NDArray[np.float64] | None:

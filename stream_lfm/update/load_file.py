@@ -17,6 +17,7 @@ def file_marks(store: Store) -> list[int]:
 def file_batches(store: Store, file: EventFile, *, again: bool = False) -> Iterator[EventBatch]:
     """Note the load in the store, and give the batches for `load_batches`. `again` counts every row anew."""
     adds_up = store.feedback == "implicit"
-    load = Loads(store.sources.notes()).describe(file, time.time_ns() // 1000, adds_up=adds_up, again=again)
-    store.sources.note(*load.note, replace=again)
+    earlier = Loads(store.sources.notes())
+    load, replace = earlier.describe(file, time.time_ns() // 1000, adds_up=adds_up, again=again)
+    store.sources.note(*load.note, replace=replace)
     return Loads(store.sources.notes()).batches(file)  # read back, as another load of it may have come first

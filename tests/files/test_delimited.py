@@ -47,6 +47,7 @@ VARIATIONS = {
     "trailing separator below the header": HEADER + each_line(lambda line: line + ",", BODY),
     "one trailing separator": CLEAN.replace("01\n", "01,,\n"),
     "other names": "Customer-ID,ASIN,Stars (1-5),TS\n" + BODY,
+    "a session column": "session_id,user,item,rating,ts\n" + each_line(lambda line: "s," + line, BODY),
     "reversed": each_line(lambda line: ",".join(reversed(line.split(",")))),
     "notes": "note," + HEADER + each_line(lambda line: '"a, ""b""\nc",' + line, BODY),
     "inch marks": "note," + HEADER + each_line(lambda line: '5" nail,' + line, BODY),

@@ -88,3 +88,27 @@ def test_an_edited_file_needs_again(store, load, changed):
 def test_another_file_adds_up(store, load):
     assert (load(PAIRS), load(PAIRS[1:]), load([])) == (200, 199, 0)
     assert counts(store) == Counter(PAIRS + PAIRS[1:])
+
+
+def load_frame(store, frame, **changes):
+    with EventFile(
+        frame, replace(store.settings, **changes), store.feedback, marks=file_marks(store)
+    ) as file:
+        return load_batches(store, store.settings, file_batches(store, file), train=False)
+
+
+FRAME = {"user": list(range(30)), "item": ["i"] * 30, "rating": [1] * 29 + [9], "event": ["view"] * 30}
+
+
+def test_a_wider_scale_lets_in_the_ratings_that_were_set_aside(settings):
+    with Store.open(settings) as store:
+        load_frame(store, FRAME, rating_max=5)
+        load_frame(store, FRAME)
+        assert sorted(counts(store).values()) == FRAME["rating"]
+
+
+@pytest.mark.parametrize("changes", [{}, {"event_types": {"view": "2"}}])
+def test_other_settings_do_not_count_a_file_twice(store, changes):
+    load_frame(store, FRAME, rating_max=5)
+    with pytest.raises(InputError, match="other settings"):
+        load_frame(store, FRAME, **changes)

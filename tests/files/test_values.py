@@ -32,8 +32,16 @@ def column(tmp_path, name, cells, **options):
         "1706707800,0",
     ],
 )
-def test_date_spellings(tmp_path, cell):
-    assert column(tmp_path, "date", [cell]) == [datetime(2024, 1, 31, 13, 30, tzinfo=UTC)]
+@pytest.mark.parametrize("count", [1, 1500])
+def test_date_spellings(tmp_path, cell, count):
+    assert column(tmp_path, "date", [cell] * count) == [datetime(2024, 1, 31, 13, 30, tzinfo=UTC)] * count
+
+
+def test_a_long_column_of_mixed_dates(tmp_path):
+    cells = ["01/02/2024 00:00:01.000001"] * 1500 + ["13/02/2024 25:00", "1700000000", "13/02/2024"]
+    rows, bad = read(saved(tmp_path, "".join(f"u,i,1,{cell}\n" for cell in cells)))
+    assert [row[3] for row in rows[-3:]] == [1_706_745_601_000_001, 17 * 10**14, 1_707_782_400_000_000]
+    assert bad == ["line 1501: timestamp '13/02/2024 25:00' is not a date or an epoch number"]
 
 
 def test_date_and_time_in_two_columns(tmp_path):
