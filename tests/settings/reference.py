@@ -18,6 +18,7 @@ TITLES = {
     "FieldSettings": "Fields and files",
     "ModelSettings": "Model",
     "HttpSettings": "HTTP and monitoring",
+    "SparkSettings": "Spark",
 }
 KINDS = {str: "text", int: "whole number", float: "number", bool: "true, false", tuple: "list", dict: "table"}
 
