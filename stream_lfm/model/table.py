@@ -15,7 +15,7 @@ from stream_lfm.model.trending import prior_of, trend_of
 Numbers = NDArray[np.integer]
 
 ROWS_PER_CHANGE = 20_000  # trending is redone after one change per this many rows: a bounded cost each
-SKETCH_FROM = 50_000  # rows
+SKETCH_FROM = 20_000  # rows
 
 
 class _Trending(NamedTuple):

@@ -29,7 +29,7 @@ from stream_lfm.model.rows import Rows
 
 HORIZON = 8  # in memories; older events weigh under 0.04%
 KNOTS = 64
-POPULARITY_SHARE = 0.6
+POPULARITY_SHARE = 0.5
 STRAGGLERS = 5  # this many events or items may be dated ahead without moving the present
 
 

@@ -1,5 +1,6 @@
 """Chooses how fast trending fades and how much it counts, by replaying the latest events."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -20,18 +21,21 @@ from stream_lfm.model.weights import targets_of
 
 MEMORIES = np.array([200.0, 600.0, 2_000.0, 6_000.0, 20_000.0])  # events
 WEIGHTS = np.array([0.1, 0.2, 0.3, 0.45, 0.7, 1.0, 1.5, 2.5, 4.0])
-DEFAULT_MEMORY = 2_000.0
-REPLAYED = 5_000  # the latest events, or a tenth of all if that is fewer
+USUAL = 3, 3  # the memory and weight to keep unless another is convincingly better
+DEFAULT_MEMORY = float(MEMORIES[USUAL[0]])
+CAUTION = 2.0  # standard errors
+REPLAYED = 10_000  # the latest events, or a tenth of all if that is fewer
 LEAST_CASES, MOST_CASES = 200, 2_000
 SCORED_ITEMS = 30_000_000  # cases times items
 BLOCKS = 25  # times that trending is brought up to date during the replay
 CANDIDATES = 40  # from each source of a score
-NEARLY = 0.94  # of the best result: among such weights the smallest wins, as it keeps lists personal
+NEARLY = 0.98  # of the best result: among such weights the smallest wins, as it keeps lists personal
 
 
 class Events(NamedTuple):
     """Entries in time order."""
 
+    entry: NDArray[np.int64]  # its place in the ratings
     user: NDArray[np.int64]
     item: NDArray[np.int32]
     value: Floats
@@ -47,7 +51,7 @@ def latest_events(ratings: Rows) -> Events:
     entries = np.concatenate([tied[: count - older - len(later)], later])
     entries = entries[np.argsort(ratings.time[entries], kind="stable")]
     users = np.searchsorted(ratings.indptr, entries, "right") - 1
-    return Events(users, ratings.other[entries], ratings.value[entries], ratings.time[entries])
+    return Events(entries, users, ratings.other[entries], ratings.value[entries], ratings.time[entries])
 
 
 def tune_blend(params: Params, trained: Alternation, latest: Events, fixed_weight: float | None) -> Params:
@@ -66,14 +70,19 @@ def tune_blend(params: Params, trained: Alternation, latest: Events, fixed_weigh
     cases = np.sort(np.random.default_rng(0).permutation(cases)[:affordable])
     weights = WEIGHTS if fixed_weight is None else np.array([fixed_weight])
     gains = _replay(_table_as_of(params, trained, cut), trained.users.rows, latest, cases, weights)
-
-    # Neighbouring settings do nearly alike, so averaging over them takes out some luck.
-    padded = np.pad(gains, 1, mode="edge")
-    gains = 4 * gains + padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]
-    memory = int(gains.max(axis=1).argmax())
-    weight = weights[np.argmax(gains[memory] >= NEARLY * gains[memory].max())]
+    memory, weight = _choose(gains, (USUAL[0], USUAL[1] if fixed_weight is None else 0))
     timeline = timeline_of(latest.time, float(MEMORIES[memory]))
-    return replace(params, trending_weight=float(weight), timeline=timeline)
+    return replace(params, trending_weight=float(weights[weight]), timeline=timeline)
+
+
+def _choose(gains: NDArray[np.float64], usual: tuple[int, int]) -> tuple[int, int]:
+    """The best memory and weight, each charged for the luck there may be in its lead over the usual ones."""
+    leads = gains - gains[:, usual[0], usual[1], None, None]
+    assured = gains.sum(axis=0) - CAUTION * np.sqrt(np.square(leads).sum(axis=0))
+    if assured.max() <= assured[usual]:
+        return usual
+    memory = int(assured.max(axis=1).argmax())
+    return memory, int(np.argmax(assured[memory] >= NEARLY * assured[memory].max()))
 
 
 def _table_as_of(params: Params, trained: Alternation, cut: int) -> ItemTable:
@@ -83,23 +92,29 @@ def _table_as_of(params: Params, trained: Alternation, cut: int) -> ItemTable:
         params, before.user_rows, before.user_gram, before.user_count, before.item_rows
     )
     before.step(params, "ranking", rough=True)
-    summarise_items(
-        params, before.items.rows, (before.items.ranking_weights > 0).astype(np.float32), before.item_rows
-    )
+    summarise_items(params, before.items.rows, before.items.weights, before.item_rows)
     return ItemTable(params, before.item_rows)
 
 
 def _replay(
     table: ItemTable, ratings: Rows, latest: Events, cases: NDArray[np.int64], weights: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """The summed nDCG of the cases, by memory and weight."""
+    """Each user's summed nDCG over their cases, by memory and weight."""
     params = table.params
     factors = table.rows[:, params.ranking]
     liking = targets_of(params.appeal, latest.value)
-    gains = np.zeros((len(MEMORIES), len(weights)))
+    gains: defaultdict[int, NDArray[np.float64]] = defaultdict(
+        lambda: np.zeros((len(MEMORIES), len(weights)))
+    )
     discounts = np.append(DISCOUNTS, 0)
     trends = np.zeros((len(MEMORIES), table.size), np.float32)
-    popularity, done = table.popularity.copy(), 0
+    later = latest.time >= latest.time[cases[0]]
+    popularity = (
+        (table.popularity - np.bincount(latest.item[later], liking[later], table.size))
+        .clip(0)
+        .astype(np.float32)
+    )
+    done = 0
     for block in np.array_split(cases, BLOCKS):
         known = int(np.searchsorted(latest.time, latest.time[block[0]]))
         for trend, memory in zip(trends, MEMORIES, strict=True):
@@ -111,7 +126,7 @@ def _replay(
         hot = np.unique([top_n(prior, 2 * CANDIDATES) for prior in priors])
         for case in block:
             items, values, times = history_of(ratings, latest.user[case])
-            earlier = np.searchsorted(times, latest.time[case])
+            earlier = latest.entry[case] - ratings.indptr[latest.user[case]]
             seen, wanted = items[:earlier], latest.item[case]
             taste = Taste(table, seen, values[:earlier], times[:earlier], now=int(latest.time[case]))
             rivals = np.zeros(table.size, np.bool_)
@@ -122,5 +137,7 @@ def _replay(
             scores = (
                 factors[rows] @ taste.query + priors[:, None, rows] * np.array(served, np.float32)[:, None]
             )
-            gains += discounts[np.minimum((scores[..., :-1] >= scores[..., -1:]).sum(axis=2), TOP)]
-    return gains
+            gains[latest.user[case]] += discounts[
+                np.minimum((scores[..., :-1] >= scores[..., -1:]).sum(axis=2), TOP)
+            ]
+    return np.array(list(gains.values()))

@@ -9,6 +9,7 @@ from stream_lfm.model.params import Params
 
 MICROSECONDS = 1e6
 ACTIVITY_EXPONENT = -0.4
+PRESENCE_SHARE = 0.75  # of an implicit weight: that an item was used says more than how much
 
 
 def entry_weights(params: Params, values: Floats, times: NDArray[np.int64]) -> Floats | None:
@@ -17,9 +18,9 @@ def entry_weights(params: Params, values: Floats, times: NDArray[np.int64]) -> F
     if params.explicit:
         return fading
     weights = implicit_weights(values, params.mean)
-    if fading is not None:
-        weights *= fading
-    return weights
+    weights *= 1 - PRESENCE_SHARE
+    np.add(weights, PRESENCE_SHARE, out=weights, where=values > 0)
+    return combined(weights, fading)
 
 
 def activity_weights(params: Params, counts: NDArray[np.number]) -> Floats:

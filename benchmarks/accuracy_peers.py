@@ -1,0 +1,83 @@
+"""River and implicit as systems under test, each learning every batch."""
+
+import numpy as np
+from implicit.cpu.als import AlternatingLeastSquares
+from river import optim, reco
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+from stream_lfm.evaluate.baselines import Popularity
+from stream_lfm.evaluate.histories import Histories
+from stream_lfm.evaluate.system import System
+from stream_lfm.maths.heads import implicit_weights
+from stream_lfm.model.reshape import transpose
+from stream_lfm.model.rows import Rows
+from stream_lfm.model.scale import Scale
+
+
+class River(System):
+    """BiasedMF, trained in one pass. It only predicts."""
+
+    name = "River BiasedMF"
+
+    def fit(self, training):
+        self._range = training.log.value.min(), training.log.value.max()
+        self._model = reco.BiasedMF(
+            n_factors=10,
+            bias_optimizer=optim.SGD(0.025),
+            latent_optimizer=optim.SGD(0.05),
+            latent_initializer=optim.initializers.Normal(mu=0, sigma=0.1, seed=0),
+        )
+        self.learn(training.log)
+
+    def learn(self, events):
+        for user, item, value in zip(*(column.tolist() for column in events[:3]), strict=True):
+            self._model.learn_one(user, item, value)
+
+    def predict(self, user, history, items):
+        return np.clip([self._model.predict_one(user, item) for item in items.tolist()], *self._range)
+
+
+class Implicit(System):
+    """ALS with `partial_fit` of each batch's users and items. An unknown user gets popular items.
+
+    The confidence of a pair is 1 + alpha times its rating over the mean, or times the log of its total.
+    """
+
+    def __init__(self, factors: int, regularization: float, alpha: float) -> None:
+        self.name = f"implicit {factors}, {regularization:g}, {alpha:g}"
+        self._settings = {"factors": factors, "regularization": regularization}
+        self._alpha = alpha
+
+    def fit(self, training):
+        dataset, rows = training.dataset, training.rows
+        self._explicit = dataset.explicit
+        self._unit = (Scale.of_ratings if dataset.explicit else Scale.of_totals)(rows.value).mean
+        self._user_count, self._item_count = len(dataset.user_ids), len(dataset.item_ids)
+        self._users = Histories(rows, dataset)
+        self._items = Histories(transpose(rows, self._item_count), dataset)
+        self._fallback = Popularity()
+        self._fallback.fit(training)
+        threadpool_limits(1, "blas")
+        self._model = AlternatingLeastSquares(**self._settings, random_state=0)
+        self._model.fit(self._matrix(rows, self._item_count), show_progress=False)
+
+    def learn(self, events):
+        self._fallback.learn(events)
+        self._users.add(events.user, events.item, events)
+        self._items.add(events.item, events.user, events)
+        users, items = np.unique(events.user), np.unique(events.item)
+        self._model.partial_fit_users(users, self._matrix(self._users.rows(users), self._item_count))
+        self._model.partial_fit_items(items, self._matrix(self._items.rows(items), self._user_count))
+
+    def recommend(self, user, history, n):
+        if not len(history.items):
+            return self._fallback.recommend(user, history, n)
+        return self._model.recommend(
+            user, None, n, filter_already_liked_items=False, filter_items=history.items
+        )[0]
+
+    def _matrix(self, rows: Rows, columns: int):
+        strength = rows.value / self._unit if self._explicit else implicit_weights(rows.value, self._unit)
+        entries = (1 + self._alpha * strength, rows.other, rows.indptr.astype(np.int32))
+        return sparse.csr_matrix(entries, shape=(len(rows.indptr) - 1, columns))
