@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from stream_lfm.model.live import predict_pairs, solve_items, solve_users
 from stream_lfm.refresh.user_cache import UserCache
+from stream_lfm.store.ahead import ahead
 from stream_lfm.store.factors import FactorRows
 from stream_lfm.store.feed import NO_KEYS
 from stream_lfm.store.generations import Generation
@@ -55,9 +56,10 @@ class Refresher:
 
     def refresh(self, side: Side, keys: Keys, sizes: NDArray[np.int64], *, force: bool = False) -> None:
         """`sizes` need only be rough. `force` also replaces rows solved from writes that Redis lost."""
-        user_count = self.store.totals().users if side is Side.ITEM and len(keys) else 0
-        for places in pieces(sizes):
-            history = self.store.histories.read(side, keys[places], compact=True)
+        work = [keys[places] for places in pieces(sizes)]
+        user_count = self.store.totals().users if side is Side.ITEM and work else 0
+        histories = (self.store.histories.read(side, piece, compact=True) for piece in work)
+        for history in ahead(histories) if len(work) > 1 else histories:
             rows = FactorRows(
                 history.keys, history.versions, history.entries.counts, self._solve(side, history, user_count)
             )

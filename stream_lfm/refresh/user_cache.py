@@ -12,7 +12,7 @@ from stream_lfm.store.key_index import KeyIndex
 from stream_lfm.store.layout import Keys, Side
 from stream_lfm.store.store import Store
 
-_INDEX_BYTES_PER_ROW = 160  # the key index at its emptiest, and the row's time
+_INDEX_BYTES_PER_ROW = 112  # the key index at its emptiest, and the row's time
 _ROWS_PER_READ = 50_000
 # While other workers write too, a solve of more entries than this may read rows a few seconds old.
 _ALWAYS_CURRENT_ENTRIES = 2_000

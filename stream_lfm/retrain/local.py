@@ -10,6 +10,7 @@ from stream_lfm.model.reshape import offsets
 from stream_lfm.model.rows import Rows
 from stream_lfm.model.train import train
 from stream_lfm.retrain.engine import Built, Job, TrainedUsers
+from stream_lfm.store.ahead import ahead
 from stream_lfm.store.factors import FactorRows
 from stream_lfm.store.histories import History
 from stream_lfm.store.key_index import KeyIndex
@@ -20,7 +21,7 @@ from stream_lfm.store.store import Store
 
 def read_users(store: Store, shard: Shard, keys: Keys | None = None) -> Iterator[History]:
     """A shard's users, in pieces. Reading all of them anyway, this also compacts and expires."""
-    for segments in store.histories.scan(Side.USER, shard, compact=True, keys=keys):
+    for segments in ahead(store.histories.scan(Side.USER, shard, compact=True, keys=keys)):
         store.erasure.expire_deletes(shard, segments, store.settings.deletion_memory)
         yield History(segments.keys, segments.versions, segments.fold(store.histories.implicit))
 

@@ -103,18 +103,16 @@ class Factors:
         for start in range(0, len(packed), step := _ROWS_PER_SCRIPT * len(self._layout.shards)):
             piece = packed[start : start + step]
             self._servers.run(
-                [
-                    shard.script(
-                        "save",
-                        keys,
-                        side.value,
-                        generation,
-                        int(force),
-                        piece.itemsize,
-                        piece[places].tobytes(),
-                    )
-                    for shard, places in self._layout.split(piece["key"])
-                ]
+                shard.script(
+                    "save",
+                    keys,
+                    side.value,
+                    generation,
+                    int(force),
+                    piece.itemsize,
+                    piece[places].tobytes(),
+                )
+                for shard, places in self._layout.split(piece["key"])
             )
 
     def discard(self, generation: str, side: Side, keys: Keys) -> None:

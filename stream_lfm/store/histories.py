@@ -44,7 +44,7 @@ class Histories:
     def read(self, side: Side, keys: Keys, *, compact: bool = False) -> History:
         """Only with `compact` does this write: it then folds long tails into their bases."""
         groups = self._holders(side, keys)
-        replies = self._servers.run([read_call(shard, (side, keys[places])) for shard, places in groups])
+        replies = self._servers.run(read_call(shard, (side, keys[places])) for shard, places in groups)
         rows = np.concatenate([places for _, places in groups] or [np.empty(0, np.intp)])
         segments = Segments(side, keys[rows], [part for reply in replies for part in reply])
         if compact:

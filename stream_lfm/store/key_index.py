@@ -69,5 +69,5 @@ class KeyIndex:
             self.add(known)
 
     def _allocate(self, capacity: int) -> None:
-        self._table = np.full((4 * capacity, 2), -1, np.int64)
+        self._table = np.full((2 * capacity, 2), -1, np.int64)
         self._known = np.empty(capacity, np.int64)

@@ -41,7 +41,7 @@ class Ledger:
                         piece.skip_before(batch, position, among=(number, len(positions)))
         rows, rejects = [np.empty(0, np.intp)], []
         while slices := [piece for piece in slices if piece.needed]:
-            replies = self._servers.run([piece.call(writer, self._event_id_memory) for piece in slices])
+            replies = self._servers.run(piece.call(writer, self._event_id_memory) for piece in slices)
             refused = []
             for piece, (verdict, *facts) in zip(slices, replies, strict=True):
                 if verdict == b"applied":

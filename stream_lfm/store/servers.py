@@ -2,14 +2,15 @@
 
 import hashlib
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
+from itertools import tee
 from typing import Any
 
 import hiredis
-from redis import exceptions
+from redis import ConnectionPool, exceptions
 
 from stream_lfm.errors import StoreFullError, StreamLfmError, UnavailableError
 from stream_lfm.store.topology import address_of, discover
@@ -27,6 +28,7 @@ _DOWN = (
     *_LOST,
 )
 _PASSING_REFUSALS = ("BUSY ", "MISCONF", "NOREPLICAS")
+_SEND_AT_ONCE_BYTES = 4096
 _RETRY_PAUSES = (0.0, 0.05, 0.2)
 
 _sources: dict[str, bytes] = {}
@@ -66,51 +68,57 @@ class Servers:
     def one(self, call: Call) -> Any:
         return self.run([call])[0]
 
-    def run(self, calls: Sequence[Call]) -> list[Any]:
-        """The raw RESP2 reply to each call. Calls may run in any order."""
+    def run(self, calls: Iterable[Call]) -> list[Any]:
+        """The raw RESP2 reply to each call. Calls may run in any order.
+
+        Given a generator, Redis starts on the first calls while later ones are being made.
+        """
+        *retried, last = tee(calls, len(_RETRY_PAUSES) + 1)
         with self._explained():
-            for pause in _RETRY_PAUSES:
+            for pause, attempt in zip(_RETRY_PAUSES, retried, strict=True):
                 try:
-                    return self._attempt(calls)
+                    return self._attempt(attempt)
                 except exceptions.TimeoutError:
                     self._topology.rediscover()
                     raise
                 except (*_LOST, exceptions.ClusterDownError):
                     time.sleep(pause)
                     self._topology.rediscover()
-            return self._attempt(calls)
+            return self._attempt(last)
 
-    def _attempt(self, calls: Sequence[Call]) -> list[Any]:
-        replies = self._exchange(calls)
-        if unknown := [at for at, reply in enumerate(replies) if type(reply) is exceptions.NoScriptError]:
+    def _attempt(self, calls: Iterable[Call]) -> list[Any]:
+        sent, replies = self._exchange(calls)
+        if failed := [at for at, reply in enumerate(replies) if isinstance(reply, Exception)]:
+            for at in failed:
+                if not isinstance(replies[at], exceptions.NoScriptError):
+                    raise replies[at]
             in_full = [
-                (calls[at][0], ("EVAL", _sources[calls[at][1][1]], *calls[at][1][2:])) for at in unknown
+                (slot, ("EVAL", _sources[rest[1]], *rest[2:])) for slot, rest in map(sent.__getitem__, failed)
             ]
-            for at, reply in zip(unknown, self._exchange(in_full), strict=True):
+            for at, reply in zip(failed, self._attempt(in_full), strict=True):
                 replies[at] = reply
-        for reply in replies:
-            if isinstance(reply, Exception):
-                raise reply
         return replies
 
-    def _exchange(self, calls: Sequence[Call]) -> list[Any]:
-        places: dict[Any, list[int]] = {}
-        for at, (slot, _) in enumerate(calls):
-            places.setdefault(self._topology.pool(slot), []).append(at)
-        replies: list[Any] = [None] * len(calls)
-        with ExitStack() as stack:
-            connections = [stack.enter_context(_borrowed(pool)) for pool in places]
-            for connection, group in zip(connections, places.values(), strict=True):
-                # redis-py's packer checks every argument in Python, which costs more than Redis takes.
-                packed = b"".join([hiredis.pack_command(calls[at][1]) for at in group])
-                connection.send_packed_command([packed], check_health=False)
-            for connection, group in zip(connections, places.values(), strict=True):
-                for at in group:
-                    try:
-                        replies[at] = connection.read_response()
-                    except exceptions.ResponseError as error:
-                        replies[at] = error
-        return replies
+    def _exchange(self, calls: Iterable[Call]) -> tuple[list[Call], list[Any]]:
+        lines: dict[ConnectionPool, _Line] = {}
+        sent, order = [], []
+        try:
+            for call in calls:
+                pool = self._topology.pool(call[0])
+                line = lines.get(pool) or lines.setdefault(pool, _Line(pool))
+                line.send(call[1])
+                sent.append(call)
+                order.append(line)
+            for line in lines.values():
+                line.flush()
+            return sent, [line.reply() for line in order]
+        except BaseException:
+            for line in lines.values():
+                line.connection.disconnect()  # unread replies would answer the next borrower
+            raise
+        finally:
+            for pool, line in lines.items():
+                pool.release(line.connection)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -127,13 +135,26 @@ class Servers:
             raise StreamLfmError(f"{where} refused a command: {error}") from error
 
 
-@contextmanager
-def _borrowed(pool: Any) -> Iterator[Any]:
-    connection = pool.get_connection()
-    try:
-        yield connection
-    except BaseException:
-        connection.disconnect()  # unread replies would answer the next borrower
-        raise
-    finally:
-        pool.release(connection)
+class _Line:
+    """A borrowed connection, with the commands that are not yet worth a system call."""
+
+    def __init__(self, pool: ConnectionPool) -> None:
+        self.connection: Any = pool.get_connection()
+        self._unsent: list[bytes] = []
+
+    def send(self, command: Command) -> None:
+        # redis-py's packer checks every argument in Python, which costs more than Redis takes.
+        self._unsent.append(hiredis.pack_command(command))
+        if len(self._unsent[-1]) >= _SEND_AT_ONCE_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unsent:
+            self.connection.send_packed_command([b"".join(self._unsent)], check_health=False)
+            self._unsent.clear()
+
+    def reply(self) -> Any:
+        try:
+            return self.connection.read_response()
+        except exceptions.ResponseError as error:
+            return error

@@ -11,6 +11,7 @@ from stream_lfm.refresh.refresher import Refresher
 from stream_lfm.retrain.engine import OnIteration
 from stream_lfm.retrain.run import has_ratings, retrain
 from stream_lfm.settings import Settings
+from stream_lfm.store.ahead import ahead
 from stream_lfm.store.generations import Generation
 from stream_lfm.store.layout import Side
 from stream_lfm.store.store import Store
@@ -35,9 +36,9 @@ def load_batches(
 ) -> Loaded:
     refresher = Refresher(store)
     offered, applied, rejects, generation = 0, 0, [], None
-    for batch in batches:
-        written = store.ledger.write(store.ledger.prepare([batch]), refresher.writer)
-        offered += len(batch)
+    for events in ahead(store.ledger.prepare([batch]) for batch in batches):
+        written = store.ledger.write(events, refresher.writer)
+        offered += len(events.op)
         applied += len(written.rows)
         rejects += written.rejects
     store.erasure.erase_forgotten()
