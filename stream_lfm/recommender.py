@@ -1,9 +1,11 @@
 """The Python interface to a namespace: every lookup, and direct writes."""
 
+import logging
 import os
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -24,7 +26,10 @@ from stream_lfm.store.store import Store
 if TYPE_CHECKING:
     from stream_lfm.maintain.status import Status
     from stream_lfm.retrain.engine import OnIteration
+    from stream_lfm.update.load import Loaded
     from stream_lfm.update.updater import Updater
+
+log = logging.getLogger(__name__)
 
 _EVENTS_PER_WRITE = 50_000  # bounds how long one script holds Redis
 
@@ -100,6 +105,34 @@ class Recommender(Lookups):
         if refused:
             raise InputError(_described(refused, "the other events were stored"))
         return applied
+
+    def load(self, ratings: Any, *, items: Any = None, retrain: bool = True) -> "Loaded":
+        """Bulk-load a file or data frame, and a catalogue, as `stream-lfm load` does.
+
+        Rows that were loaded before are skipped. Bad rows are left out, and logged as a warning.
+        """
+        from stream_lfm.files.reader import EventFile
+        from stream_lfm.update.load import load_batches
+        from stream_lfm.update.load_file import file_batches, file_marks
+
+        store, settings = self.store, self.settings
+        store.attach(create=False)
+        with self._writing, ExitStack() as held:
+            files = [
+                held.enter_context(EventFile(ratings, settings, store.feedback, marks=file_marks(store)))
+            ]
+            if items is not None:
+                files.append(held.enter_context(EventFile(items, settings, store.feedback, catalogue=True)))
+            for file in files:
+                if len(file.bad_rows):
+                    log.warning("%s: left out %s", file.name, "; ".join(file.bad_rows.describe()))
+            store.attach(create=True)
+            batches = file_batches(store, files[0])
+            for catalogue in files[1:]:
+                load_batches(store, settings, catalogue.batches(), train=False)
+            loaded = load_batches(store, settings, batches, train=retrain)
+        self._replica.await_follower()
+        return loaded
 
     def delete(self, user: Id, item: Id) -> None:
         """Remove one rating."""

@@ -48,7 +48,8 @@ def search(view: View, text: str, selection: Selection) -> Page[FoundItem]:
         counts = np.zeros(len(keys), np.float32)
         counts[rows >= 0] = view.table.counts[rows[rows >= 0]]
         allowed = selection.allowed(Shelf.of(keys, view.catalogue) if text else view.shelf)
-        places, _ = selection.page(by_scores(32 * tier + np.log1p(counts)), keys, allowed)
+        scores = 32 * tier + np.log1p(counts) if text else np.where(rows >= 0, counts, -np.inf)
+        places, _ = selection.page(by_scores(scores), keys, allowed)
     items = [
         FoundItem(listing.item, listing.title, listing.tags, int(count))
         for listing, count in zip(view.catalogue.listings(keys[places]), counts[places].tolist(), strict=True)
