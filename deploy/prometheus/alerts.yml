@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: Redis does not answer. Lookups get 503, and events wait in Kafka.
 
+      - alert: StreamLfmKafkaDown
+        expr: min by (job) (stream_lfm_kafka_up) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Kafka does not answer. Lookups work, but new events are refused.
+
       - alert: StreamLfmNoConsumer
         expr: max by (job) (stream_lfm_consumers) == 0
         for: 3m

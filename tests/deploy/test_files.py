@@ -16,6 +16,7 @@ ALERT_CASES = {
     "ProcessDown": ({"up": "0x400"}, {"up": "1x400"}),
     "NotScraped": ({"up": "1x400"}, {"redis_up": "1x400"}),
     "RedisDown": ({"redis_up": "0x400"}, {"redis_up": "1x400"}),
+    "KafkaDown": ({"kafka_up": "0x400"}, {"kafka_up": "1x400"}),
     "NoConsumer": ({"consumers": "0x400"}, {"consumers": "2x400"}),
     "ConsumerWaiting": ({"consumer_ready": "0x400"}, {"consumer_ready": "1x400"}),
     "Lagging": ({"lag_seconds": "90x400"}, {"lag_seconds": "1x400"}),
