@@ -14,6 +14,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 
+import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -21,6 +22,8 @@ from benchmarks import workload
 from benchmarks.comparison import Comparison, timed
 from benchmarks.workload import Workload
 from stream_lfm import ALS
+from stream_lfm.maths.parallel import THREADS, run_chunks
+from stream_lfm.maths.simd import LANES, fma, splat, total
 from stream_lfm.maths.solve import aligned_zeros, solve_rows
 
 ITERATIONS = 10
@@ -60,7 +63,7 @@ def cmfrec_ranking(matrix, factors, iterations):
 
 
 def ours_rating(matrix, factors, iterations):
-    return ALS(factors, iterations, regularization=0.7).fit(matrix).predict
+    return ALS(factors, iterations, regularization=0.8).fit(matrix).predict
 
 
 def cmfrec_rating(matrix, factors, iterations):
@@ -126,8 +129,28 @@ def _compare(head: str, matrix, factors: int, ours: Callable, peers: dict, accur
         yield Comparison(work, our_seconds, peer, seconds, f"{our_accuracy}, against {peer_accuracy}")
 
 
-def arithmetic_rates(train: Workload, factors: int) -> tuple[float, float]:
-    """GFLOP/s of the exact solve of every item, and of BLAS's matrix product as the machine's peak.
+@numba.njit(nogil=True)
+def _multiply_adds(rounds: int, scale: float) -> float:
+    """Ten independent chains, which keep both arithmetic units busy and touch no memory."""
+    s = splat(scale)
+    a, b, c, d, e = splat(1), splat(2), splat(3), splat(4), splat(5)
+    f, g, h, i, j = splat(6), splat(7), splat(8), splat(9), splat(10)
+    for _ in range(rounds):
+        a, b, c, d, e = fma(a, s, s), fma(b, s, s), fma(c, s, s), fma(d, s, s), fma(e, s, s)
+        f, g, h, i, j = fma(f, s, s), fma(g, s, s), fma(h, s, s), fma(i, s, s), fma(j, s, s)
+    return total(fma(fma(a, b, c), fma(d, e, f), fma(g, h, fma(i, j, s))))
+
+
+def peak_rate(rounds: int = 100_000_000) -> float:
+    """GFLOP/s of nothing but float32 multiply-adds, on every core."""
+    seconds = min(
+        timed(run_chunks, lambda *_: _multiply_adds(rounds, 0.5), range(THREADS + 1))[0] for _ in range(4)
+    )
+    return THREADS * rounds * 10 * LANES * 2 / seconds / 1e9
+
+
+def exact_solve_rate(train: Workload, factors: int) -> float:
+    """GFLOP/s of the exact solve of every item.
 
     Only the operations that the solve needs count: k (k + 3) an entry, and k^3 / 3 + 2 k^2 a row.
     """
@@ -137,9 +160,7 @@ def arithmetic_rates(train: Workload, factors: int) -> tuple[float, float]:
     arrays = (users, by_item.indptr, by_item.indices, by_item.data)
     seconds = min(timed(lambda: solve_rows(*arrays, ridge=1))[0] for _ in range(3))
     operations = by_item.nnz * factors * (factors + 3) + train.shape[1] * (factors**3 / 3 + 2 * factors**2)
-    square = np.ones((3072, 3072), np.float32)
-    peak_seconds = min(timed(np.dot, square, square)[0] for _ in range(3))
-    return operations / seconds / 1e9, 2 * len(square) ** 3 / peak_seconds / 1e9
+    return operations / seconds / 1e9
 
 
 def run(factor_counts=(32, 64, 128), scale: float = 1.0) -> Iterator[Comparison]:
@@ -155,7 +176,7 @@ if __name__ == "__main__":
     chosen = [int(argument) for argument in sys.argv[1:]] or [32, 64, 128]
     for comparison in run(chosen):
         print(comparison, flush=True)
-    everything = workload.shuffled()
+    everything, peak = workload.shuffled(), peak_rate()
     for count in chosen:
-        rate, peak = arithmetic_rates(everything, count)
-        print(f"Exact solve, {count} factors: {rate:.0f} GFLOP/s, {rate / peak:.0%} of BLAS's {peak:.0f}")
+        rate = exact_solve_rate(everything, count)
+        print(f"Exact solve, {count} factors: {rate:.0f} GFLOP/s, {rate / peak:.0%} of the peak {peak:.0f}")

@@ -31,6 +31,41 @@ def measure_fit(
     weights: Floats | None = None,
 ) -> Fit:
     """Measure both tables against the entries, which are given by user."""
+    sums = entry_sums(head, users, items, indptr, other, values, weights)
+    entry_count = int(indptr[-1] - indptr[0])
+    return fit_of(head, sums, entry_count, gram_of(users), len(users), gram_of(items), len(items))
+
+
+def fit_of(
+    head: Head,
+    sums: tuple[float, float],
+    entry_count: int,
+    user_gram: NDArray[np.float64],
+    user_count: int,
+    item_gram: NDArray[np.float64],
+    item_count: int,
+) -> Fit:
+    """Complete the `entry_sums` of all users with the terms that follow from each side's Y'Y."""
+    loss, squared_error = sums
+    for gram, other_count in ((user_gram, item_count), (item_gram, user_count)):
+        ridges = np.full(len(gram), head.base_ridge(other_count), np.float64)
+        if head.bias_ridge is not None:
+            ridges[-1] = head.bias_ridge
+        loss += float(ridges @ gram.diagonal())
+    loss += head.unobserved * float((user_gram * item_gram).sum())
+    return Fit(loss / max(entry_count, 1), (squared_error / max(entry_count, 1)) ** 0.5)
+
+
+def entry_sums(
+    head: Head,
+    users: Floats,
+    items: Floats,
+    indptr: NDArray[np.int64],
+    other: NDArray[np.int32],
+    values: Floats,
+    weights: Floats | None = None,
+) -> tuple[float, float]:
+    """The part of the loss due to these users' entries, and their squared error. Blocks of users add up."""
     users, items = float_rows(users), float_rows(items)
     entries = entry_arguments(indptr, other, values, weights, head.target)
     if users.shape != (len(indptr) - 1, items.shape[1]):
@@ -45,14 +80,7 @@ def measure_fit(
         raise IndexError(OUT_OF_RANGE)
     loss, squared_error, item_norms_by_entry = np.sum(sums, axis=0).tolist()
     loss += head.ridge_per_entry * (float((np.diff(indptr) * user_norms).sum()) + item_norms_by_entry)
-    for own, norms, opposite in ((users, user_norms, items), (items, item_norms, users)):
-        loss += head.base_ridge(len(opposite)) * float(norms.sum(dtype=np.float64))
-        if head.bias_ridge is not None:
-            loss += head.bias_ridge * float(np.square(own[:, -1], dtype=np.float64).sum())
-    if head.unobserved:
-        loss += head.unobserved * float((gram_of(users) * gram_of(items)).sum())
-    count = max(int(indptr[-1] - indptr[0]), 1)
-    return Fit(loss / count, (squared_error / count) ** 0.5)
+    return loss, squared_error
 
 
 def _squared_norms(table: Floats, has_bias: bool) -> Floats:
