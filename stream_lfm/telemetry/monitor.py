@@ -14,7 +14,7 @@ from stream_lfm.errors import StreamLfmError
 from stream_lfm.settings import Settings
 from stream_lfm.store.store import Store
 from stream_lfm.telemetry.access import Keys, listen, names_loopback, url_of
-from stream_lfm.telemetry.store_metrics import StoreMetrics
+from stream_lfm.telemetry.store_metrics import exposition, store_metrics
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,12 @@ class _Monitor(ThreadingHTTPServer):
         return self.problem()
 
     def exposition(self) -> bytes:
-        return generate_latest(REGISTRY) + generate_latest(StoreMetrics(self.settings))
+        try:
+            with Store.open(self.settings, create=False) as store:
+                stored = store_metrics(store)
+        except StreamLfmError:
+            stored = store_metrics(None)
+        return generate_latest(REGISTRY) + exposition(stored)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -2,13 +2,11 @@
 
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from prometheus_client import Metric
+from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
-from prometheus_client.registry import Collector
 
-from stream_lfm.errors import StreamLfmError
-from stream_lfm.settings.store import StoreSettings
 from stream_lfm.store.store import Store
 from stream_lfm.telemetry.timeline import live_workers
 
@@ -17,18 +15,21 @@ def gauge(name: str, help: str, value: float) -> Metric:
     return GaugeMetricFamily(f"stream_lfm_{name}", help, value)
 
 
-class StoreMetrics(Collector):
-    def __init__(self, settings: StoreSettings) -> None:
-        self._settings = settings
+def store_metrics(store: Store | None) -> list[Metric]:
+    """None stands for a Redis that does not answer."""
+    up = gauge("redis_up", "1 if Redis answered this scrape.", int(store is not None))
+    return [up] if store is None else [up, *_read(store)]
 
-    def collect(self) -> Iterator[Metric]:
-        try:
-            with Store.open(self._settings, create=False) as store:
-                metrics = list(_read(store))
-        except StreamLfmError:
-            metrics = []
-        yield gauge("redis_up", "1 if Redis answered this scrape.", int(bool(metrics)))
-        yield from metrics
+
+def exposition(metrics: list[Metric]) -> bytes:
+    return generate_latest(_Fixed(metrics))
+
+
+class _Fixed(NamedTuple):
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
 
 
 def _read(store: Store) -> Iterator[Metric]:
