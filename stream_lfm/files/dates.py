@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stream_lfm.errors import InputError
-from stream_lfm.events.values import Refusal, read_timestamp, shown
+from stream_lfm.events.values import LAST_EPOCH_SECOND, Refusal, read_timestamp, shown
 from stream_lfm.files.numbers import Ambiguous, fill_in, is_text, read_numbers, valid_or_nan
 from stream_lfm.files.table import Coded, Column
 
@@ -149,8 +149,11 @@ def _typed_or_iso(column: Column) -> NDArray[np.float64] | None:
     elif not isinstance(column, Coded) and (
         pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
     ):
-        micro = column.cast(pa.timestamp("us", getattr(column.type, "tz", None)), safe=False).cast(pa.int64())
-        return valid_or_nan(micro.cast(pa.float64(), safe=False)) / 1e6
+        if pa.types.is_date(column.type):
+            column = column.cast(pa.timestamp("s"), safe=False)
+        ticks = valid_or_nan(column.cast(pa.int64()).cast(pa.float64(), safe=False))
+        seconds = ticks / {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
+        return np.minimum(seconds, LAST_EPOCH_SECOND - 1)  # any later would pass for milliseconds
     return None
 
 

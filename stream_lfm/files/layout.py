@@ -19,6 +19,7 @@ _UNIT_SEPARATOR = "\x1f"  # stands in for separators longer than the one charact
 _looks_like_time = re.compile(
     r"\d{8,}(\.\d*)?$|\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2}|[A-Za-z]{3,9} \d{1,2},? \d{4}"
 ).match
+_is_number = re.compile(r"[-+.,]?\d[\d.,]*").fullmatch
 _has_digit = re.compile(r"\d").search
 
 Rows = list[tuple[int, list[str]]]
@@ -87,7 +88,10 @@ def find_layout(lines: list[str], wanted: Wanted, options: FileOptions) -> Layou
             "If it has a separator, name it with --separator"
         )
     if options.header or (options.header is None and _starts_with_names(rows, wanted)):
-        return _with_header(dialect, rows, wanted)
+        try:
+            return _with_header(dialect, rows, wanted)
+        except InputError as error:
+            raise InputError(f"{error}; if line {rows[0][0]} is not a header, use --no-header") from None
     used = max(len(_without_trailing_blanks(cells)) for _, cells in rows)
     names = [f"column {number}" for number in range(1, used + 1)]
     return Layout(dialect, 0, names, width, wanted.by_place(_usual_places(rows, used, wanted), names))
@@ -112,8 +116,7 @@ def _split(numbered: list[tuple[int, str]], dialect: Dialect) -> Rows:
 
 def _is_header(cells: list[str], wanted: Wanted) -> bool:
     """A row of data may hold the words `user` and `movie`, but a header holds no rating."""
-    numeric = any(re.fullmatch(r"[-+\d.,]+", cell) for cell in cells[:4])
-    return len(cells) > 1 and not numeric and wanted.is_header(cells)
+    return len(cells) > 1 and not any(map(_is_number, cells[:4])) and wanted.is_header(cells)
 
 
 def _usual_width(rows: Rows) -> tuple[int, int]:
@@ -136,8 +139,10 @@ def _without_trailing_blanks(cells: list[str]) -> list[str]:
 def _starts_with_names(rows: Rows, wanted: Wanted) -> bool:
     """Whether the first row is a header in words of its own: no digits, above a column that has them."""
     first, rest = rows[0][1], [cells for _, cells in rows[1:]]
-    if not rest or all(map(_has_digit, first[:2])):
+    if not rest or any(map(_is_number, first)):
         return False
+    if all(map(_has_digit, first[:2])):  # col1,col2
+        return all(_is_number(cell) for row in rest for cell in row[:2])
     in_words = [at for at, cell in enumerate(first) if cell and not _has_digit(cell)]
     if not any(map(_has_digit, first)) and any(
         usual.find(field, first) is not None for field in wanted.order
@@ -145,10 +150,7 @@ def _starts_with_names(rows: Rows, wanted: Wanted) -> bool:
         return True
     if wanted.catalogue:  # titles may or may not have digits
         in_words = [at for at in in_words if at == 0]
-    numbers = any(re.fullmatch(r"[-+\d.,]+", cell) for cell in first)
-    return not numbers and any(
-        sum(bool(_has_digit(row[at])) for row in rest) > len(rest) / 2 for at in in_words
-    )
+    return any(sum(bool(_has_digit(row[at])) for row in rest) > len(rest) / 2 for at in in_words)
 
 
 def _usual_places(rows: Rows, width: int, wanted: Wanted) -> dict[str, int]:

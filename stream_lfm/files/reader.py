@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -108,9 +109,13 @@ class EventFile:
 
     def _drafts(self) -> Iterator[tuple[Chunk, Draft]]:
         start = 0
-        for chunk in self._table.chunks():
-            yield chunk, self._drafter.draft(chunk, start)
-            start += len(chunk.lines)
+        chunks = self._table.chunks()
+        with ThreadPoolExecutor(1) as pool:  # pyarrow parses the next chunk meanwhile, without the GIL
+            ahead = pool.submit(next, chunks, None)
+            while chunk := ahead.result():
+                ahead = pool.submit(next, chunks, None)
+                yield chunk, self._drafter.draft(chunk, start)
+                start += len(chunk.lines)
 
     def _survey(self, marks: list[int], held: ExitStack) -> None:
         self.good_rows = self.ignored_rows = 0

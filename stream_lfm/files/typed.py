@@ -86,7 +86,8 @@ def _from_series(series: Any) -> Any:
     if hasattr(series, "to_arrow"):
         return series.to_arrow()
     if str(getattr(series, "dtype", "object")) == "object":  # pyarrow would read True among numbers as 1
-        return [None if isinstance(value, float) and value != value else value for value in series]
+        gaps = series.isna() if hasattr(series, "isna") else [isinstance(v, float) and v != v for v in series]
+        return [None if gap else value for value, gap in zip(series, gaps, strict=True)]
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, UnicodeError):
@@ -106,18 +107,23 @@ def _plain(column: Column) -> Column:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_binary(column.type) or pa.types.is_string_view(column.type):
-        column = column.cast(pa.string())
+        try:
+            column = column.cast(pa.string())
+        except pa.ArrowInvalid:
+            raise InputError("a column holds bytes that are not UTF-8 text") from None
     return column
 
 
 def _chunk(cells: dict[str, Column], start: int, count: int) -> Chunk:
     def raw(row: int) -> bytes:
-        values = {
-            field: column.values[column.codes[row]] if isinstance(column, Coded) else column[row]
-            for field, column in cells.items()
-        }
-        return msgspec.json.encode(
-            {f: str(value).encode(errors="replace").decode() for f, value in values.items()}
-        )
+        return msgspec.json.encode({field: _cell_text(column, row) for field, column in cells.items()})
 
     return Chunk(cells, np.arange(start + 1, start + count + 1), raw)
+
+
+def _cell_text(column: Column, row: int) -> str:
+    value = column.values[column.codes[row]] if isinstance(column, Coded) else column[row]
+    try:
+        return str(value).encode(errors="replace").decode()
+    except OverflowError:  # a date beyond Python's range
+        return str(value.value)

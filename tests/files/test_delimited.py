@@ -90,6 +90,7 @@ def test_flags(tmp_path, content, options):
         ("just words\n", "--columns"),
         ("words\n", "--separator"),
         ("who,what,much,when\n" + BODY, "the columns are who, what, much, when. Use --columns"),
+        ("c1,c2,c3\n1,2,3\n", "if line 1 is not a header, use --no-header"),
         ("user,item\na,b\n", "--feedback implicit"),
         (CLEAN.encode("gb18030"), "line 3 is not utf-8 text.*--encoding"),
         (CLEAN.encode("utf-16"), "--encoding"),

@@ -105,3 +105,13 @@ def test_gaps_in_a_frame():
 def test_damaged_parquet(tmp_path):
     with pytest.raises(InputError, match="damaged"):
         opened(saved(tmp_path, b"PAR1 and no more"))
+
+
+def test_missing_and_absurd_dates():
+    gaps = pd.DataFrame(
+        {"user": "u", "item": "i", "rating": 1, "date": pd.Series([pd.NaT, pd.NA], dtype=object)}
+    )
+    assert read(gaps) == ([("u", "i", 1, NOW)] * 2, [])
+    far = pa.table({"user": [1], "item": [1], "rating": [1], "ts": pa.array([2**62], pa.timestamp("s"))})
+    with pytest.raises(InputError, match="in the future"):
+        opened(far)
