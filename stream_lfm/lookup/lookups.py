@@ -180,8 +180,7 @@ class Lookups:
 
     def _ratings(self, user: Id) -> tuple[View, Ratings]:
         key = _key(user)
-        view, history = self._replica.read(lambda: self.store.histories.read_user(key))
-        entries = history.entries
+        view, entries = self._replica.read(lambda: self.store.histories.read_user(key))
         return view, Ratings(entries.other, entries.value, entries.time)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.store.feed import Head, head_call
-from stream_lfm.store.fold import Entries
+from stream_lfm.store.fold import Entries, fold
 from stream_lfm.store.hashes import read_all, read_fields
 from stream_lfm.store.layout import RECORD, Keys, Layout, Shard, Side, fields_of, keys_from
 from stream_lfm.store.segments import Segments, read_call
@@ -56,13 +56,15 @@ class Histories:
         versions = segments.versions[order].reshape(-1, per_row).sum(axis=1)
         return History(keys, versions, entries._replace(indptr=entries.indptr[::per_row].copy()))
 
-    def read_user(self, key: int) -> tuple[Head, History]:
-        """What a lookup needs, in one round trip."""
-        keys = np.array([key])
-        shard = self._layout.home(key)
-        head, parts = self._servers.run([head_call(self._layout), read_call(shard, (Side.USER, keys))])
-        segments = Segments(Side.USER, keys, parts)
-        return Head.of(head), History(keys, segments.versions, segments.fold(self.implicit))
+    def read_user(self, key: int) -> tuple[Head, Entries]:
+        """What a lookup needs, in one round trip. `Segments` would cost more than the fold of one row."""
+        read = read_call(self._layout.home(key), (Side.USER, np.array([key])))
+        head, parts = self._servers.run([head_call(self._layout), read])
+        record = RECORD[Side.USER]
+        base, tail = (part[: len(part) - len(part) % record.itemsize] if part else b"" for part in parts)
+        records, middle = np.frombuffer(base + tail, record), len(base) // record.itemsize
+        bounds = np.array([[min(middle, 1), middle, middle, len(records)]])  # a base starts with its header
+        return Head.of(head), fold(records, bounds, implicit=self.implicit, keep_deletes=False, by_time=True)
 
     def scan(
         self, side: Side, shard: Shard, *, compact: bool = False, keys: Keys | None = None

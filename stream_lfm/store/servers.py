@@ -1,6 +1,7 @@
 """Sends a list of commands to the servers that hold their keys, in one round trip."""
 
 import hashlib
+import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -59,10 +60,13 @@ class Servers:
 
     def __init__(self, url: str, timeout: float) -> None:
         self._url = url
+        # One line to each server stays out of its pool, whose bookkeeping costs as much as a round trip.
+        self._spares: dict[ConnectionPool, _Line] = {}
         with self._explained():
             self._topology = discover(url, timeout)
 
     def close(self) -> None:
+        self._release_spares()
         self._topology.close()
 
     def one(self, call: Call) -> Any:
@@ -79,11 +83,11 @@ class Servers:
                 try:
                     return self._attempt(attempt)
                 except exceptions.TimeoutError:
-                    self._topology.rediscover()
+                    self._rediscover()
                     raise
                 except (*_LOST, exceptions.ClusterDownError):
                     time.sleep(pause)
-                    self._topology.rediscover()
+                    self._rediscover()
             return self._attempt(last)
 
     def _attempt(self, calls: Iterable[Call]) -> list[Any]:
@@ -105,20 +109,36 @@ class Servers:
         try:
             for call in calls:
                 pool = self._topology.pool(call[0])
-                line = lines.get(pool) or lines.setdefault(pool, _Line(pool))
+                line = lines.get(pool) or lines.setdefault(pool, self._borrow(pool))
                 line.send(call[1])
                 sent.append(call)
                 order.append(line)
             for line in lines.values():
                 line.flush()
-            return sent, [line.reply() for line in order]
+            replies = [line.reply() for line in order]
         except BaseException:
-            for line in lines.values():
-                line.connection.disconnect()  # unread replies would answer the next borrower
-            raise
-        finally:
             for pool, line in lines.items():
+                line.connection.disconnect()  # unread replies would answer the next borrower
                 pool.release(line.connection)
+            raise
+        for pool, line in lines.items():
+            if self._spares.setdefault(pool, line) is not line:
+                pool.release(line.connection)
+        return sent, replies
+
+    def _borrow(self, pool: ConnectionPool) -> "_Line":
+        spare = self._spares.pop(pool, None)
+        # After a fork the spare is the parent's socket.
+        return spare if spare and spare.connection.pid == os.getpid() else _Line(pool)
+
+    def _release_spares(self) -> None:
+        for pool in list(self._spares):
+            if spare := self._spares.pop(pool, None):
+                pool.release(spare.connection)
+
+    def _rediscover(self) -> None:
+        self._release_spares()
+        self._topology.rediscover()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
