@@ -30,20 +30,25 @@ def search(
     *,
     allowed: NDArray[np.bool_] | None = None,
     exclude: NDArray[np.integer] | None = None,
+    lift: Floats | None = None,
+    lift_weight: float = 1.0,
     boost: Floats | None = None,
     boost_weight: float = 1.0,
     keys: Numbers | None = None,
     sketch: Sketch | None = None,
 ) -> tuple[Numbers, Floats]:
-    """The n best rows by `factors @ query + boost_weight * boost`, best first, and their scores.
+    """The n best rows and their scores, best first.
 
-    `factors` may be a column view. Rows not `allowed`, listed in `exclude`, or scoring NaN or minus
-    infinity are left out. Ties go to the lower of `keys`, or else to the lower row number. An up-to-date
-    `sketch` of the factors changes only the time taken.
+    A score is `(1 + lift_weight * lift) * (factors @ query) + boost_weight * boost`; the first bracket must
+    not be negative. `factors` may be a column view. Rows not `allowed`, listed in `exclude`, or scoring NaN
+    or minus infinity are left out. Ties go to the lower of `keys`, or else to the lower row number. An
+    up-to-date `sketch` of the factors changes only the time taken.
     """
     factors = float_rows(factors)
     count, size = factors.shape
-    if len(query) != size or any(len(given) < count for given in (allowed, boost, keys) if given is not None):
+    if len(query) != size or any(
+        len(given) < count for given in (allowed, lift, boost, keys) if given is not None
+    ):
         raise ValueError(f"the query must have {size} factors, and the per-row arrays {count} values")
     if sketch is not None and sketch.codes.shape[1] != -(-size // LANES) * LANES:
         raise ValueError(f"the sketch is not of {size} factors")
@@ -56,6 +61,8 @@ def search(
         np.ascontiguousarray(query, np.float32),
         _NO_MASK if allowed is None else np.ascontiguousarray(allowed, np.bool_),
         _NO_NUMBERS if exclude is None else np.sort(np.asarray(exclude, np.int64)),
+        _NO_FLOATS if lift is None else np.ascontiguousarray(lift, np.float32),
+        float(lift_weight),
         _NO_FLOATS if boost is None else np.ascontiguousarray(boost, np.float32),
         float(boost_weight),
         _NO_NUMBERS if keys is None else np.ascontiguousarray(keys, np.int64),
@@ -102,6 +109,7 @@ def _contains(ordered: Numbers, value: int) -> bool:
 @kernel(
     (
         *(reads(float32, 2, "A"), reads(float32), reads(boolean), reads(int64), reads(float32), float32),
+        *(reads(float32), float32),
         *(
             reads(int64),
             reads(float32),
@@ -120,6 +128,8 @@ def _scan(
     query: Floats,
     allowed: NDArray[np.bool_],
     excluded: Numbers,
+    lift: Floats,
+    lift_weight: float,
     boost: Floats,
     boost_weight: float,
     keys: Numbers,
@@ -137,9 +147,10 @@ def _scan(
     table, stride = simd.pointer_to(factors.ctypes.data), factors.strides[0] >> 2
     code_table, code_stride = simd.pointer_to(codes.ctypes.data), width >> 2
     room = _BLOCK + LANES
-    scratch = np.empty(width + 3 * room + CACHE_LINE_FLOATS, np.float32)
+    scratch = np.empty(width + 4 * room + CACHE_LINE_FLOATS, np.float32)
     q = simd.aligned_pointer_to(scratch.ctypes.data)
     extras, products, shortlist = advance(q, width), advance(q, width + room), advance(q, width + 2 * room)
+    gains = advance(q, width + 3 * room)
     candidates = simd.as_int32(shortlist)
     hopeful = np.empty(_BLOCK, np.bool_)
 
@@ -162,10 +173,14 @@ def _scan(
         for i in range(count):
             extras[i] = boost_weight * boost[np.uint64(first + i)] if len(boost) else np.float32(0)
         for i in range(count):
+            gains[i] = np.float32(1) + (
+                lift_weight * lift[np.uint64(first + i)] if len(lift) else np.float32(0)
+            )
+        for i in range(count):
             hopeful[i] = allowed[np.uint64(first + i)] if len(allowed) else True
         if sketched:
             for i in range(count):
-                hopeful[i] &= norms[np.uint64(first + i)] * reach + extras[i] >= threshold
+                hopeful[i] &= norms[np.uint64(first + i)] * reach * gains[i] + extras[i] >= threshold
         kept = 0
         for i in range(count):
             kept += hopeful[i]
@@ -192,7 +207,9 @@ def _scan(
             unsifted, kept = kept, 0
             for c in range(unsifted):
                 i = candidates[c]
-                if (products[c] + code_error) * steps[np.uint64(first + i)] + extras[i] >= threshold:
+                if (products[c] + code_error) * steps[np.uint64(first + i)] * gains[i] + extras[
+                    i
+                ] >= threshold:
                     candidates[kept] = i
                     kept += 1
 
@@ -201,7 +218,8 @@ def _scan(
             group = groups.rows_at(advance(table, first * stride), stride, advance(shortlist, c))
             simd.store(products, c, groups.dots(group, q, size) if size else simd.splat(0))
         for c in range(kept):
-            row, score = first + candidates[c], products[c] + extras[candidates[c]]
+            i = candidates[c]
+            row, score = first + i, products[c] * gains[i] + extras[i]
             if (
                 score >= threshold
                 and heap.worse(scores[0], rows[0], score, row, keys)

@@ -78,3 +78,18 @@ def test_nothing_to_choose_from():
 def test_short_arrays_are_refused():
     with pytest.raises(ValueError, match="4 values"):
         top_n(np.ones(4, np.float32), 1, np.ones(3, bool))
+
+
+@pytest.mark.parametrize("sketched", [False, True])
+def test_a_lift_multiplies_the_dot_product(sketched):
+    random = np.random.default_rng(0)
+    factors = random.normal(size=(30_000, 20)).astype(np.float32)
+    lift, boost = (random.lognormal(size=30_000).astype(np.float32) - 1 for _ in range(2))
+    sketch = Sketch(20)
+    sketch.put(np.arange(30_000), factors)
+    expected = (1 + 0.5 * lift) * (factors.astype(np.float64) @ factors[0]) + boost
+    rows, scores = search(
+        factors, factors[0], 25, lift=lift, lift_weight=0.5, boost=boost, sketch=sketch if sketched else None
+    )
+    assert rows.tolist() == np.argsort(-expected)[:25].tolist()
+    np.testing.assert_allclose(scores, expected[rows], rtol=1e-5)
