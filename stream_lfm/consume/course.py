@@ -110,9 +110,7 @@ class Course:
         return self.bookmarks.enter(entry, replace=False)
 
     def _group_has_read(self, layout: Layout) -> bool:
-        if not (
-            any(self._topic.firsts(layout)) or "compact" in self._topic.config().get("cleanup.policy", "")
-        ):
+        if not (any(self._topic.firsts(layout)) or self._topic.is_compacted()):
             return False  # nothing can be missing, so spare a new broker's slow first group lookup
         return self._topic.was_read_by(group_name(self._settings), layout)
 

@@ -106,7 +106,7 @@ def accept_gaps(topic: Topic, store: Store) -> list[Gap]:
     if entry is None and not (replaced or any(progress.highest for progress in survey.progress)):
         return []  # never read, so nothing is missing; `consume` decides where to start
     entry = entry or Entry()
-    if "compact" in topic.config().get("cleanup.policy", ""):
+    if topic.is_compacted():
         gaps += [
             Gap("compaction", topic.name, partition, progress.lowest, end)
             for partition, (progress, end) in enumerate(zip(survey.progress, survey.ends, strict=True))

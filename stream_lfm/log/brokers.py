@@ -4,6 +4,7 @@ import socket
 import ssl
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from kafka import errors
@@ -49,7 +50,7 @@ class _TlsTransport(_Transport, KafkaSSLTransport):
 class Brokers:
     """Connections driven by the calling thread, so that no reply waits for a thread switch.
 
-    Not thread-safe. Nothing is retried, and the errors are kafka-python's.
+    Not thread-safe. Errors are kafka-python's, and only a stale connection is retried.
     """
 
     def __init__(self, settings: KafkaSettings, timeout: float) -> None:
@@ -103,7 +104,9 @@ class Brokers:
     async def _exchange(self, address: Address, request: Any) -> Any:
         connection = self._connections.get(address)
         if connection is not None and not connection.closed:
-            return await self._send(connection, request)
+            # The broker may have hung up while nobody was looking. Every request we make is safe to repeat.
+            with suppress(errors.KafkaConnectionError):
+                return await self._send(connection, request)
         deadline = time.monotonic() + self.timeout
         sock = await create_connection(self._loop, *address, _SOCKET_OPTIONS, timeout_at=deadline)
         try:

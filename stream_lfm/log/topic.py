@@ -153,6 +153,9 @@ class Topic:
             reply = self._brokers.ask_any(DescribeConfigsRequest(resources=[resource]))
         return {entry.name: entry.value for entry in reply.results[0].configs}
 
+    def is_compacted(self) -> bool:
+        return "compact" in self.config().get("cleanup.policy", "")
+
     def coordinator(self, group: str) -> Address:
         with self._asking():
             found = self._brokers.ask_any(FindCoordinatorRequest(key=group, key_type=0, max_version=3))

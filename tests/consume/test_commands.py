@@ -11,6 +11,7 @@ import pytest
 
 from stream_lfm.consume.replay import replay_rejects
 from stream_lfm.local.address import free_port
+from stream_lfm.log.group import group_name
 from stream_lfm.log.publisher import Publisher
 from stream_lfm.maintain.contents import factor_rows
 from stream_lfm.store.layout import Side
@@ -75,6 +76,8 @@ def test_mistakes_are_named(kafka_settings, run_cli, tmp_path):
     path = write_csv(tmp_path / "r.csv", [("a", "b", 1, 1)])
     down = replace(kafka_settings, kafka_servers=f"127.0.0.1:{free_port()}")
     assert "unavailable" in run_cli("publish", path, settings=down, code=1).stderr
+    kafka.create_topic(kafka_settings, cleanup_policy="compact")
+    assert "compacted" in run_cli("publish", path, settings=kafka_settings, code=1).stderr
     assert "--rate" in run_cli("publish", path, "--rate", "0", settings=kafka_settings, code=2).stderr
     assert "--start-at" in run_cli("consume", "--start-at", "noon", settings=kafka_settings, code=2).stderr
 
@@ -116,6 +119,34 @@ def test_workers_killed_and_stopped_under_load_count_each_event_once(counting, r
     drain(settings)
     assert stored(settings) == once_each(sent)
     run_cli("check", settings=settings)
+
+
+def test_a_frozen_worker_loses_its_partitions_and_wakes_harmlessly(counting, run_cli):
+    settings = replace(counting, kafka_session_timeout=2)
+    kafka.create_topic(settings, partitions=2)
+    group, sent = group_name(settings), []
+    frozen, _ = [run_cli.start("consume", settings=settings, stderr=subprocess.DEVNULL) for _ in range(2)]
+
+    def settles_with(count):
+        def settled():
+            described = admin.describe_groups([group])[group]
+            return described["group_state"] == "Stable" and len(described["members"]) == count
+
+        wait_until(settled, every=0.2)
+        for partition in range(2):
+            sent.extend(events := clicks(len(sent), len(sent) + 50))
+            kafka.produce(settings, events, partition=partition)
+
+    with kafka.admin(settings) as admin:
+        wait_until(lambda: group in [listed["group_id"] for listed in admin.list_groups()], every=0.2)
+        settles_with(2)
+        frozen.send_signal(signal.SIGSTOP)
+        settles_with(1)
+        wait_until(lambda: stored(settings) == once_each(sent))
+        frozen.send_signal(signal.SIGCONT)
+        settles_with(2)
+        wait_until(lambda: len(stored(settings)) == len(sent))
+    assert stored(settings) == once_each(sent)
 
 
 def test_a_gap_stops_consume_until_it_is_accepted(counting, run_cli):

@@ -29,11 +29,7 @@ def accept(settings):
 
 @pytest.fixture(scope="module")
 def own_kafka(tmp_path_factory):
-    quick = {
-        "log.cleaner.backoff.ms": "100",
-        "broker.session.timeout.ms": "2000",
-        "broker.heartbeat.interval.ms": "300",
-    }
+    quick = {"log.cleaner.backoff.ms": "100", **kafka.QUICK_FAILOVER}
     with started(KafkaServer(tmp_path_factory.mktemp("kafka"), quick)) as server:
         yield server
 

@@ -3,7 +3,6 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
@@ -13,6 +12,7 @@ from stream_lfm.local.kafka_server import KafkaServer
 from stream_lfm.log.brokers import Brokers
 from stream_lfm.log.publish import publish_batches
 from stream_lfm.log.publisher import Publisher
+from stream_lfm.log.topic import Topic
 from stream_lfm.settings import Settings
 from tests.support import kafka
 from tests.support.servers import started
@@ -100,10 +100,15 @@ def test_a_rate_spreads_events_out(kafka_settings):
 
 
 def test_outages(tmp_path):
-    with started(KafkaServer(tmp_path)) as server:
-        settings = replace(Settings(), kafka_servers=server.servers, topic_partitions=1)
-        with Publisher(settings) as patient, Publisher(settings, timeout=1) as hasty:
+    with started(KafkaServer(tmp_path, kafka.QUICK_FAILOVER)) as server:
+        settings = Settings(kafka_servers=server.servers, topic_partitions=1)
+        with (
+            Publisher(settings) as patient,
+            Publisher(settings, timeout=1) as hasty,
+            Topic(settings) as topic,
+        ):
             patient.send([b"k"], [b"before"])
+            assert topic.lag({}).events == 1
             os.kill(server.pid, signal.SIGSTOP)
             try:
                 with pytest.raises(UnavailableError):
@@ -115,5 +120,12 @@ def test_outages(tmp_path):
                 hasty.send([b"k"], [b"never sent"])
             server.start()
             waiting.result(120)
-            hasty.send([b"k"], [b"after"])
-        assert [record.value for record in kafka.consume_all(settings)] == [b"before", b"during", b"after"]
+            patient.send([b"k"], [b"after"])
+            hasty.send([b"k"], [b"last"])
+            assert topic.lag({}).events == 4  # at the first try, though its connection is long dead
+        assert [record.value for record in kafka.consume_all(settings)] == [
+            b"before",
+            b"during",
+            b"after",
+            b"last",
+        ]

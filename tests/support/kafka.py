@@ -9,6 +9,9 @@ from stream_lfm.log.reader import Reader
 from stream_lfm.log.topic import Topic
 from tests.support.waiting import wait_until
 
+# Broker settings under which a killed broker is missed within seconds.
+QUICK_FAILOVER = {"broker.session.timeout.ms": "3000", "broker.heartbeat.interval.ms": "300"}
+
 
 def admin(settings):
     return KafkaAdminClient(bootstrap_servers=settings.kafka_servers)
