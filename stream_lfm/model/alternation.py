@@ -1,26 +1,47 @@
-"""Alternating least squares over whole rows, one head at a time."""
+"""Alternating least squares over whole rows."""
 
 import copy
-from typing import Literal
+from typing import Protocol, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stream_lfm.maths.loss import Fit, measure_fit
+from stream_lfm.maths.loss import Fit, fit_of
 from stream_lfm.maths.solve import Floats, aligned_zeros, gram_of
 from stream_lfm.model.params import COUNT, Params
 from stream_lfm.model.reshape import transpose
 from stream_lfm.model.rows import Rows
-from stream_lfm.model.sides import Side
+from stream_lfm.model.sides import HeadName, Heads, Side, objective_of
+from stream_lfm.model.trending import summarise_items
 
-HeadName = Literal["ranking", "rating"]
+Gram = NDArray[np.float64]
 
 
-def heads_of(params: Params) -> tuple[HeadName, ...]:
-    return ("ranking", "rating") if params.explicit else ("ranking",)
+class Alternating(Protocol):
+    """Both sides of a set of ratings, with their rows. A solve may use other ridges, but not other weights.
+
+    A `rough` solve only moves the rows towards their solutions.
+    """
+
+    user_count: int  # of those with entries
+    user_gram: Gram  # of the ranking head
+
+    def solve_users(self, params: Params, heads: Heads, rough: bool = False) -> None: ...
+
+    def solve_items(self, params: Params, heads: Heads, rough: bool = False) -> None: ...
+
+    def fit(self, params: Params, head: HeadName) -> Fit:
+        """Of a head whose items have just been solved."""
+
+    def without_later(self, cut: int) -> Self:
+        """A copy in whose ranking head the entries after this time have no weight."""
+
+    def summarised_items(self, params: Params) -> Floats:
+        """The item rows, with their summaries filled."""
 
 
 class Alternation:
-    """Both sides of a set of ratings. Each step may use other ridges, but not other weights."""
+    """`Alternating` in this process's memory."""
 
     def __init__(self, params: Params, ratings: Rows, item_rows: Floats) -> None:
         counts = np.diff(ratings.indptr)
@@ -34,46 +55,50 @@ class Alternation:
         self.item_rows = item_rows
         self.item_rows[~rated] = 0
         self.user_gram = np.zeros((params.factors, params.factors))
+        self._cut: int | None = None
 
-    def step(self, params: Params, head: HeadName, rough: bool = False) -> None:
-        """Solve the users, then the items. A `rough` step only moves the rows towards their solutions."""
-        users, items = self.user_rows, self.item_rows
-        if head == "rating":
-            self.users.solve_rating(params, items, users, rough)
-            self.items.solve_rating(params, users, items, rough)
-        else:
-            self.users.solve_ranking(
-                params, items, gram_of(items[:, params.ranking]), self.item_count, users, rough
-            )
-            self.user_gram = gram_of(users[:, params.ranking])
-            self.items.solve_ranking(params, users, self.user_gram, self.user_count, items, rough)
+    def solve_users(self, params: Params, heads: Heads, rough: bool = False) -> None:
+        gram = gram_of(self.item_rows[:, params.ranking])
+        users = self.users.without_later(self._cut)
+        users.solve(params, heads, self.item_rows, gram, self.item_count, self.user_rows, rough)
+        self.user_gram = gram_of(self.user_rows[:, params.ranking])
 
-    def without_later(self, cut: int) -> "Alternation":
-        """A copy in whose ranking head the entries after this time have no weight."""
-        clone = copy.copy(self)
-        clone.user_rows, clone.item_rows = self.user_rows.copy(), self.item_rows.copy()
-        clone.users, clone.items = (
-            side._replace(ranking_weights=side.ranking_weights * (side.rows.time <= cut))
-            for side in (self.users, self.items)
-        )
-        return clone
+    def solve_items(self, params: Params, heads: Heads, rough: bool = False) -> None:
+        items = self.items.without_later(self._cut)
+        items.solve(params, heads, self.user_rows, self.user_gram, self.user_count, self.item_rows, rough)
 
     def fit(self, params: Params, head: HeadName) -> Fit:
-        """The loss, and the RMSE: in rating units for the rating head, in target units for the other."""
-        if head == "rating":
-            objective, columns, weights, unit = (
-                params.rating_head,
-                params.rating,
-                self.users.weights,
-                params.scale,
-            )
-        else:
-            objective, columns, weights, unit = (
-                params.ranking_head,
-                params.ranking,
-                self.users.ranking_weights,
-                1,
-            )
-        users, items, rows = self.user_rows[:, columns], self.item_rows[:, columns], self.users.rows
-        fit = measure_fit(objective, users, items, rows.indptr, rows.other, rows.value, weights)
-        return Fit(fit.loss, fit.rmse * unit)
+        users, items, columns = self.user_rows, self.item_rows, objective_of(params, head)[1]
+        return whole_fit(
+            params,
+            head,
+            self.users.entry_sums(params, head, users, items),
+            len(self.users.rows.value),
+            (gram_of(users[:, columns]), self.user_count),
+            (gram_of(items[:, columns]), self.item_count),
+        )
+
+    def without_later(self, cut: int) -> Self:
+        clone = copy.copy(self)
+        clone.user_rows, clone.item_rows, clone._cut = self.user_rows.copy(), self.item_rows.copy(), cut
+        return clone
+
+    def summarised_items(self, params: Params) -> Floats:
+        summarise_items(params, self.items.rows, self.items.weights, self.item_rows)
+        return self.item_rows
+
+
+def whole_fit(
+    params: Params,
+    head: HeadName,
+    sums: tuple[float, float],
+    entry_count: int,
+    users: tuple[Gram, int],
+    items: tuple[Gram, int],
+) -> Fit:
+    """The loss, and the RMSE: in rating units for the rating head, in target units for the other.
+
+    `sums` are the `Side.entry_sums` of all entries; each side comes as the head's Gram and its row count.
+    """
+    fit = fit_of(objective_of(params, head)[0], sums, entry_count, *users, *items)
+    return Fit(fit.loss, fit.rmse * (params.scale if head == "rating" else 1))

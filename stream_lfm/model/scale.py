@@ -39,10 +39,13 @@ class Scale(NamedTuple):
         return min((self.low - self.mean) / self.scale, -2.0), max((self.high - self.mean) / self.scale, 2.0)
 
 
+def sampled_entries(count: int) -> NDArray[np.int64]:
+    """Which of this many values a scale is taken from."""
+    return np.arange(count) if count <= SAMPLE else np.random.default_rng(0).integers(count, size=SAMPLE)
+
+
 def _sample(values: Floats) -> Floats:
-    if len(values) <= SAMPLE:
-        return values
-    return values[np.random.default_rng(0).integers(len(values), size=SAMPLE)]
+    return values[sampled_entries(len(values))]
 
 
 def _fences(ordered: NDArray[np.float64]) -> tuple[float, float]:

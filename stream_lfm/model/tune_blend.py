@@ -1,25 +1,24 @@
 """Chooses how fast trending fades and how much it counts, by replaying the latest events."""
 
 from collections import defaultdict
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from stream_lfm.maths.solve import Floats
 from stream_lfm.maths.topk import search, top_n
-from stream_lfm.model.alternation import Alternation
+from stream_lfm.model.alternation import Alternating
+from stream_lfm.model.corpus import Corpus, Events
 from stream_lfm.model.metrics import DISCOUNTS, TOP, is_relevant
 from stream_lfm.model.params import Params
 from stream_lfm.model.reshape import history_of
-from stream_lfm.model.rows import Rows
 from stream_lfm.model.table import ItemTable
 from stream_lfm.model.taste import Taste, trending_weight
-from stream_lfm.model.trending import HORIZON, prior_of, summarise_items, timeline_of
+from stream_lfm.model.trending import HORIZON, prior_of, timeline_of
 from stream_lfm.model.weights import targets_of
 
 MEMORIES = np.array([200.0, 600.0, 2_000.0, 6_000.0, 20_000.0])  # events
+LATEST_EVENTS = int(HORIZON * MEMORIES[-1])  # as many as the longest memory reaches
 WEIGHTS = np.array([0.1, 0.2, 0.3, 0.45, 0.7, 1.0, 1.5, 2.5, 4.0])
 USUAL = 3, 3  # the memory and weight to keep unless another is convincingly better
 DEFAULT_MEMORY = float(MEMORIES[USUAL[0]])
@@ -32,32 +31,12 @@ CANDIDATES = 40  # from each source of a score
 NEARLY = 0.98  # of the best result: among such weights the smallest wins, as it keeps lists personal
 
 
-class Events(NamedTuple):
-    """Entries in time order."""
-
-    entry: NDArray[np.int64]  # its place in the ratings
-    user: NDArray[np.int64]
-    item: NDArray[np.int32]
-    value: Floats
-    time: NDArray[np.int64]
-
-
-def latest_events(ratings: Rows) -> Events:
-    """As many of the latest entries as the longest memory reaches."""
-    count = len(ratings.time)
-    older = max(count - int(HORIZON * MEMORIES[-1]), 0)
-    oldest = np.partition(ratings.time, older)[older] if count else 0
-    later, tied = np.flatnonzero(ratings.time > oldest), np.flatnonzero(ratings.time == oldest)
-    entries = np.concatenate([tied[: count - older - len(later)], later])
-    entries = entries[np.argsort(ratings.time[entries], kind="stable")]
-    users = np.searchsorted(ratings.indptr, entries, "right") - 1
-    return Events(entries, users, ratings.other[entries], ratings.value[entries], ratings.time[entries])
-
-
-def tune_blend(params: Params, trained: Alternation, latest: Events, fixed_weight: float | None) -> Params:
+def tune_blend(
+    params: Params, corpus: Corpus, trained: Alternating, latest: Events, fixed_weight: float | None
+) -> Params:
     """The parameters with the trending weight and memory that would have foreseen the latest events best."""
     params = params if fixed_weight is None else replace(params, trending_weight=fixed_weight)
-    replayed = min(REPLAYED, len(trained.users.rows.time) // 10)
+    replayed = min(REPLAYED, int(corpus.counts.sum()) // 10)
     if replayed < LEAST_CASES:
         return params
     cut = int(latest.time[-replayed - 1])
@@ -66,10 +45,10 @@ def tune_blend(params: Params, trained: Alternation, latest: Events, fixed_weigh
     cases = np.flatnonzero((latest.time > cut) & is_relevant(params, latest.value) & first_time)
     if len(cases) < LEAST_CASES:
         return params
-    affordable = np.clip(SCORED_ITEMS // len(trained.item_rows), LEAST_CASES, MOST_CASES)
+    affordable = np.clip(SCORED_ITEMS // len(corpus.rated), LEAST_CASES, MOST_CASES)
     cases = np.sort(np.random.default_rng(0).permutation(cases)[:affordable])
     weights = WEIGHTS if fixed_weight is None else np.array([fixed_weight])
-    gains = _replay(_table_as_of(params, trained, cut), trained.users.rows, latest, cases, weights)
+    gains = _replay(_table_as_of(params, trained, cut), corpus, latest, cases, weights)
     memory, weight = _choose(gains, (USUAL[0], USUAL[1] if fixed_weight is None else 0))
     timeline = timeline_of(latest.time, float(MEMORIES[memory]))
     return replace(params, trending_weight=float(weights[weight]), timeline=timeline)
@@ -85,22 +64,22 @@ def _choose(gains: NDArray[np.float64], usual: tuple[int, int]) -> tuple[int, in
     return memory, int(np.argmax(assured[memory] >= NEARLY * assured[memory].max()))
 
 
-def _table_as_of(params: Params, trained: Alternation, cut: int) -> ItemTable:
+def _table_as_of(params: Params, trained: Alternating, cut: int) -> ItemTable:
     """The items trained on without the events after `cut`, whose answers they would give away."""
     before = trained.without_later(cut)
-    before.items.solve_ranking(
-        params, before.user_rows, before.user_gram, before.user_count, before.item_rows
-    )
-    before.step(params, "ranking", rough=True)
-    summarise_items(params, before.items.rows, before.items.weights, before.item_rows)
-    return ItemTable(params, before.item_rows)
+    before.solve_items(params, ("ranking",))
+    before.solve_users(params, ("ranking",), rough=True)
+    before.solve_items(params, ("ranking",), rough=True)
+    return ItemTable(params, before.summarised_items(params))
 
 
 def _replay(
-    table: ItemTable, ratings: Rows, latest: Events, cases: NDArray[np.int64], weights: NDArray[np.float64]
+    table: ItemTable, corpus: Corpus, latest: Events, cases: NDArray[np.int64], weights: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """Each user's summed nDCG over their cases, by memory and weight."""
     params = table.params
+    users = np.unique(latest.user[cases])
+    histories = corpus.users(users)
     factors = table.rows[:, params.ranking]
     liking = targets_of(params.appeal, latest.value)
     gains: defaultdict[int, NDArray[np.float64]] = defaultdict(
@@ -125,8 +104,8 @@ def _replay(
         priors = np.array([prior_of(trend, popularity) for trend in trends])
         hot = np.unique([top_n(prior, 2 * CANDIDATES) for prior in priors])
         for case in block:
-            items, values, times = history_of(ratings, latest.user[case])
-            earlier = latest.entry[case] - ratings.indptr[latest.user[case]]
+            items, values, times = history_of(histories, int(np.searchsorted(users, latest.user[case])))
+            earlier = latest.place[case]
             seen, wanted = items[:earlier], latest.item[case]
             taste = Taste(table, seen, values[:earlier], times[:earlier], now=int(latest.time[case]))
             rivals = np.zeros(table.size, np.bool_)

@@ -8,13 +8,15 @@ from numpy.typing import NDArray
 
 from stream_lfm.maths.heads import implicit_head
 from stream_lfm.maths.topk import search
-from stream_lfm.model.alternation import Alternation, HeadName
+from stream_lfm.model.alternation import Alternation
+from stream_lfm.model.corpus import Corpus
 from stream_lfm.model.live import predict_pairs
 from stream_lfm.model.metrics import TOP, is_relevant, ndcg, standard_errors
 from stream_lfm.model.params import Params
-from stream_lfm.model.reshape import history_of, keep_entries, owners, take_rows
+from stream_lfm.model.reshape import history_of, keep_entries, owners
 from stream_lfm.model.rows import Rows
 from stream_lfm.model.seeding import seeded_rows
+from stream_lfm.model.sides import HeadName
 
 LEAST_RATINGS = 5_000
 SAMPLE_RATINGS = 200_000
@@ -26,15 +28,13 @@ STEP, MOST_STEPS = 2.0, 3
 CONVINCING = 2.0  # standard errors
 
 
-def tune_ridges(params: Params, ratings: Rows, item_count: int, fixed: float | None) -> Params:
+def tune_ridges(params: Params, corpus: Corpus, fixed: float | None) -> Params:
     """The parameters with both strengths set: `fixed` times the standard ones, or the best that are found."""
-    rated = np.zeros(item_count, np.bool_)
-    rated[ratings.other] = True
-    users = int(np.count_nonzero(np.diff(ratings.indptr)))
-    ranking, rating = standard_strengths(len(ratings.value), users, int(rated.sum()))
+    ratings, users = int(corpus.counts.sum()), int(np.count_nonzero(corpus.counts))
+    ranking, rating = standard_strengths(ratings, users, int(corpus.rated.sum()))
     ranking_multiple = rating_multiple = fixed or 1.0
-    if fixed is None and len(ratings.value) >= LEAST_RATINGS:
-        ranking_multiple, rating_multiple = best_multiples(params, ratings)
+    if fixed is None and ratings >= LEAST_RATINGS:
+        ranking_multiple, rating_multiple = best_multiples(params, corpus)
     return replace(
         params, ranking_strength=ranking * ranking_multiple, rating_strength=rating * rating_multiple
     )
@@ -55,22 +55,22 @@ def standard_strengths(ratings: int, users: int, items: int) -> tuple[float, flo
     return min(1.5, 4 * chance / ridge), min(1.0, max(0.2, (ratings / LEAST_RATINGS) ** 0.5))
 
 
-def best_multiples(params: Params, ratings: Rows) -> tuple[float, float]:
+def best_multiples(params: Params, corpus: Corpus) -> tuple[float, float]:
     """The multiples of the standard ranking and rating strengths that do best on held-out ratings."""
-    sample = _sample_users(ratings)
+    sample = _sample_users(corpus)
     if len(sample.value) < LEAST_RATINGS:
         return 1.0, 1.0
     trial = _Trial(params, sample)
     return _climb(trial.ranking_gains), _climb(trial.rating_gains) if params.explicit else 1.0
 
 
-def _sample_users(ratings: Rows) -> Rows:
-    counts = np.diff(ratings.indptr)
+def _sample_users(corpus: Corpus) -> Rows:
+    counts = corpus.counts
     users = np.random.default_rng(0).permutation(
         np.flatnonzero((counts > 0) & (counts < SAMPLE_RATINGS // 20))
     )
     users = users[np.cumsum(counts[users]) <= SAMPLE_RATINGS][:SAMPLE_USERS]
-    sample = take_rows(ratings, np.sort(users))
+    sample = corpus.users(np.sort(users))
     return sample._replace(other=np.unique(sample.other, return_inverse=True)[1].astype(np.int32))
 
 
@@ -127,5 +127,6 @@ class _Trial:
         params = replace(self.params, ranking_strength=ranking * multiple, rating_strength=rating * multiple)
         fitted.item_rows[:] = self.start
         for iteration in range(ITERATIONS):
-            fitted.step(params, head, rough=iteration > 0)
+            fitted.solve_users(params, (head,), rough=iteration > 0)
+            fitted.solve_items(params, (head,), rough=iteration > 0)
         return fitted
