@@ -15,10 +15,15 @@ empty_rows = aligned_zeros
 
 def solve_users(table: ItemTable, rows: Rows) -> Floats:
     """User rows from histories whose `other` names rows of the table."""
-    params = table.params
+    return solve_user_side(table, Side.of_users(table.params, rows))
+
+
+def solve_user_side(table: ItemTable, side: Side, ranking: bool = True) -> Floats:
+    """The same from weighted histories. Predicting ratings does not need the `ranking` columns."""
+    params, rows = table.params, side.rows
     solved = empty_rows(len(rows.indptr) - 1, params.width)
-    side = Side.of_users(params, rows)
-    side.solve_ranking(params, table.rows, table.gram, table.live_count, solved)
+    if ranking:
+        side.solve_ranking(params, table.rows, table.gram, table.live_count, solved)
     if params.explicit:
         side.solve_rating(params, table.rows, solved)
         add_drift(params, rows, table.rows, solved)

@@ -34,6 +34,7 @@ class Timeline(msgspec.Struct, frozen=True):
     pace: float = 1.0  # microseconds that `memory` events took lately
     times: tuple[int, ...] = (0,)  # ascending; earlier events no longer count as trending
     ages: tuple[float, ...] = (0.0,)  # events that came after each of those times
+    fine: bool = False  # few events share a timestamp, so those that do came in a meaningful order
 
 
 class Params(msgspec.Struct, frozen=True, dict=True):

@@ -1,11 +1,11 @@
 """What a user's latest events add to their long-term taste.
 
-Ages are counted in the user's own events. Events of one instant share the age of the middle one, so the
-order of a basket, or of a file without timestamps, does not matter.
+Ages are counted in the user's own events. Where timestamps are coarse or missing, events of one instant
+share the age of the middle one, so the order of such a file does not matter.
 """
 
 import numpy as np
-from numba import float32, float64, int64
+from numba import boolean, float32, float64, int64
 from numpy.typing import NDArray
 
 from stream_lfm.maths import problem, simd
@@ -32,7 +32,7 @@ def recent_targets(
     """Ranking targets that lean towards the latest entries, and how strong a liking they show, up to 1."""
     targets = np.empty(len(values), np.float32)
     target = tuple(map(float, params.ranking_head.target))
-    return targets, _lean(values, times, target, RECENCY_EXPONENT * present, targets)
+    return targets, _lean(values, times, params.timeline.fine, target, RECENCY_EXPONENT * present, targets)
 
 
 def add_drift(params: Params, rows: Rows, item_rows: Floats, user_rows: Floats) -> None:
@@ -52,12 +52,14 @@ def _instant_start(times: NDArray[np.int64], first: int, end: int) -> int:
     return start
 
 
-@kernel((reads(float32), reads(int64), ENTRIES[-1], float64, float32[::1]), uses=(problem,))
-def _lean(values: Floats, times: NDArray[np.int64], target: TargetMap, exponent: float, out: Floats) -> float:
+@kernel((reads(float32), reads(int64), boolean, ENTRIES[-1], float64, float32[::1]), uses=(problem,))
+def _lean(
+    values: Floats, times: NDArray[np.int64], in_order: bool, target: TargetMap, exponent: float, out: Floats
+) -> float:
     count = end = len(values)
     total = squares = 0.0
     while end > 0:
-        start = _instant_start(times, 0, end)
+        start = end - 1 if in_order else _instant_start(times, 0, end)
         weight = float(np.float32(count - (start + end - 1) / 2) ** np.float32(-exponent))
         for entry in range(start, end):
             wanted = target_of(values[entry], target)

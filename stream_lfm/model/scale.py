@@ -36,7 +36,7 @@ class Scale(NamedTuple):
     @property
     def limits(self) -> tuple[float, float]:
         """The standardised range that ratings are clipped to. It leaves room for a range still growing."""
-        return min((self.low - self.mean) / self.scale, -2.0), max((self.high - self.mean) / self.scale, 2.0)
+        return min((self.low - self.mean) / self.scale, -1.5), max((self.high - self.mean) / self.scale, 1.5)
 
 
 def sampled_entries(count: int) -> NDArray[np.int64]:

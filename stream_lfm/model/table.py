@@ -1,6 +1,7 @@
 """Every item's row in memory, with what solving and scoring need kept current."""
 
 import copy
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -10,17 +11,20 @@ from stream_lfm.maths.sketch import Sketch
 from stream_lfm.maths.solve import Floats, aligned_zeros, gram_of
 from stream_lfm.model.params import COUNT, POPULARITY, Params
 from stream_lfm.model.seeding import seeded_rows
-from stream_lfm.model.trending import prior_of, trend_of
+from stream_lfm.model.trending import momentum_of, prior_of, trend_of
 
 Numbers = NDArray[np.integer]
 
-ROWS_PER_CHANGE = 20_000  # trending is redone after one change per this many rows: a bounded cost each
+# Working out trending reads every row, so a larger table keeps it for a while: about 20 times what it took.
+ALWAYS_FRESH_ROWS = 20_000
+KEPT_SECONDS_PER_ROW = 5e-7
 SKETCH_FROM = 20_000  # rows
 
 
 class _Trending(NamedTuple):
     trend: Floats
     prior: Floats
+    momentum: Floats
     clock: int
 
 
@@ -34,7 +38,7 @@ class ItemTable:
         self._rows = aligned_zeros(0, params.width)
         self._live = np.zeros(0, np.bool_)
         self._trending: _Trending | None = None
-        self._changes = 0  # rows written since trending was worked out
+        self._kept_until = 0.0
         self._sketch: Sketch | None = None
         if rows is not None:
             self.put(np.arange(len(rows)), rows)
@@ -67,6 +71,11 @@ class ItemTable:
         return self._current_trending().prior[: self.size]
 
     @property
+    def momentum(self) -> Floats:
+        """The share by which each item's personal scores are raised, or lowered, for a user active now."""
+        return self._current_trending().momentum[: self.size]
+
+    @property
     def clock(self) -> int:
         """The present in event time, in microseconds since 1970."""
         return self._current_trending().clock
@@ -92,7 +101,8 @@ class ItemTable:
         self.live_count += int(np.count_nonzero(live)) - len(replaced)
         self._rows[numbers] = rows
         self._live[numbers] = live
-        self._changes += len(numbers)
+        if self.size <= ALWAYS_FRESH_ROWS or time.monotonic() > self._kept_until:
+            self._trending = None
         if self._sketch is not None:
             self._sketch.put(numbers, rows[:, ranking])
 
@@ -126,9 +136,10 @@ class ItemTable:
 
     def _current_trending(self) -> _Trending:
         trending = self._trending
-        if trending is None or self._changes > self.size // ROWS_PER_CHANGE:
+        if trending is None:
             # Over the spare rows too, so that items added before the next refresh have a place.
             trend, clock = trend_of(self.params.timeline, self._rows)
-            trending = _Trending(trend, prior_of(trend, self._rows[:, POPULARITY].copy()), clock)
-            self._trending, self._changes = trending, 0
+            popularity = self._rows[:, POPULARITY].copy()
+            trending = _Trending(trend, prior_of(trend, popularity), momentum_of(trend, popularity), clock)
+            self._trending, self._kept_until = trending, time.monotonic() + KEPT_SECONDS_PER_ROW * self.size
         return trending

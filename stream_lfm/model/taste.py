@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stream_lfm.maths.solve import Floats, solve_rows
 from stream_lfm.maths.topk import search
-from stream_lfm.model.live import predict_pairs, solve_users
+from stream_lfm.model.live import predict_pairs, solve_user_side
 from stream_lfm.model.params import DRIFT
 from stream_lfm.model.recency import presence, recent_targets
 from stream_lfm.model.rows import Rows
@@ -30,7 +30,7 @@ class Explanation(NamedTuple):
 
 
 class Taste:
-    """A score is `item's ranking factors . query + trending_weight * table.prior`.
+    """A score is `(1 + presence * momentum) * (ranking factors . query) + trending_weight * prior`.
 
     The history is oldest first and names rows of the table. An empty one gives the fallback list.
     `now` is the table's clock unless given.
@@ -54,6 +54,7 @@ class Taste:
         )
         self.presence = presence(table.clock if now is None else now, int(times[-1])) if len(items) else 1.0
         self.trending_weight = trending_weight(table.params.trending_weight, len(items), self.presence)
+        self._lift = self.presence if table.params.trending_weight else 0.0
 
     def top(
         self,
@@ -70,6 +71,8 @@ class Taste:
             n,
             allowed=table.live if allowed is None else allowed[: table.size] & table.live,
             exclude=exclude,
+            lift=table.momentum,
+            lift_weight=self._lift,
             boost=table.prior,
             boost_weight=self.trending_weight,
             keys=keys,
@@ -79,16 +82,21 @@ class Taste:
     def scores(self, rows: Numbers | None = None) -> Floats:
         table, chosen = self.table, slice(None) if rows is None else rows
         personal = np.vecdot(table.rows[chosen, table.params.ranking], self.query)
-        return personal + self.trending_weight * table.prior[chosen]
+        return (1 + self._lift * table.momentum[chosen]) * personal + self.trending_weight * table.prior[
+            chosen
+        ]
 
     def predict(self, rows: Numbers | None = None) -> Floats:
         """Predicted ratings. Row -1 is an unknown item, which has the user's bias alone."""
         table = self.table
-        items = table.rows
-        if rows is not None:
+        if rows is None:
+            items = table.rows
+        elif table.size:
+            items = table.rows[rows]
+            items[rows < 0] = 0
+        else:
             items = np.zeros((len(rows), table.params.width), np.float32)
-            items[rows >= 0] = table.rows[rows[rows >= 0]]
-        return predict_pairs(table.params, self.row[None], items)
+        return predict_pairs(table.params, self._predictor, items)
 
     def explain(self, row: int) -> Explanation:
         """Split a score by entry: x = A^-1 sum_j w_j t_j y_j, so x.y = sum_j w_j t_j y_j' A^-1 y."""
@@ -98,15 +106,24 @@ class Taste:
         ridge = head.base_ridge(table.live_count) + head.ridge_per_entry * len(y)
         system = head.unobserved * table.gram + (y.T * weights) @ y + ridge * np.eye(y.shape[1])
         pulls = y @ np.linalg.solve(system, table.rows[row, table.params.ranking])
+        gain *= 1 + self._lift * float(table.momentum[row])
         contributions = np.pad(pulls * weights * targets * gain, (self._length - len(y), 0))
         return Explanation(contributions, self.trending_weight * float(table.prior[row]))
 
-    @cached_property
+    @property
     def row(self) -> Floats:
-        """The user's row, as an update would store it, but for drift fading while they are away."""
-        row = solve_users(self.table, self._history)[0]
-        row[DRIFT] *= self.presence
-        return row
+        """The user's row, as an update would store it."""
+        return solve_user_side(self.table, self._side)[0]
+
+    @cached_property
+    def _predictor(self) -> Floats:
+        rows = solve_user_side(self.table, self._side, ranking=not self.table.params.explicit)
+        rows[0, DRIFT] *= self.presence
+        return rows
+
+    @cached_property
+    def _side(self) -> Side:
+        return Side.of_users(self.table.params, self._history)
 
     @property
     def query(self) -> Floats:
@@ -118,7 +135,7 @@ class Taste:
         table, history, params = self.table, self._history, self.table.params
         head = params.ranking_head
         targets, conviction = recent_targets(params, history.value, history.time, self.presence)
-        weights = Side.of_users(params, history).ranking_weights
+        weights = self._side.ranking_weights
         x = solve_rows(
             table.rows[:, params.ranking],
             history.indptr,

@@ -30,6 +30,7 @@ from stream_lfm.model.rows import Rows
 HORIZON = 8  # in memories; older events weigh under 0.04%
 KNOTS = 64
 POPULARITY_SHARE = 0.5
+MOMENTUM_EXPONENT = 0.35
 STRAGGLERS = 5  # this many events or items may be dated ahead without moving the present
 
 
@@ -50,7 +51,9 @@ def timeline_of(times: NDArray[np.int64], memory: float) -> Timeline:
         # The median over stretches of about one memory ignores a long pause between two events.
         step = max(1, min(len(knots) // HORIZON, len(knots) - 1))
         pace = float(np.median((knots[step:] - knots[:-step]) / (ages[:-step] - ages[step:]))) * memory
-    return Timeline(memory, int(clock), pace, tuple(knots.tolist()), tuple(ages.tolist()))
+    return Timeline(
+        memory, int(clock), pace, tuple(knots.tolist()), tuple(ages.tolist()), fine=len(knots) == KNOTS
+    )
 
 
 def summarise_items(params: Params, rows: Rows, weights: Floats | None, out: Floats) -> None:
@@ -129,7 +132,7 @@ def trend_of(timeline: Timeline, rows: Floats) -> tuple[Floats, int]:
     recent += fresh * (0.1 * timeline.memory / max(arrived, timeline.memory))
     kept = math.exp(-min(arrived / timeline.memory, 30))
     trend *= kept
-    trend[moved] += recent * (timeline.memory * (1 - kept) / recent.sum())
+    trend[moved] += np.minimum(recent * (timeline.memory * (1 - kept) / recent.sum()), fresh)
     return trend, timeline.clock + int(now * timeline.pace)
 
 
@@ -138,6 +141,18 @@ def prior_of(trend: Floats, popularity: Floats) -> Floats:
     prior = _unit(trend)
     prior += POPULARITY_SHARE * _unit(popularity)
     return _unit(prior)
+
+
+def momentum_of(trend: Floats, popularity: Floats) -> Floats:
+    """The share by which to raise an item's personal scores, as it is in more demand now than it was overall.
+
+    Factors reflect all of an item's past, so they overrate one that is out of season and underrate a new one.
+    """
+    even = 1 / (
+        int(np.count_nonzero(popularity)) or 1
+    )  # added to both shares, so that rare items move little
+    now, overall = (counts / (counts.sum() or 1) + np.float32(even) for counts in (trend, popularity))
+    return (now / overall) ** np.float32(MOMENTUM_EXPONENT) - 1
 
 
 def _unit(scores: Floats) -> Floats:

@@ -14,13 +14,13 @@ from stream_lfm.model.params import Params
 from stream_lfm.model.reshape import history_of
 from stream_lfm.model.table import ItemTable
 from stream_lfm.model.taste import Taste, trending_weight
-from stream_lfm.model.trending import HORIZON, prior_of, timeline_of
+from stream_lfm.model.trending import HORIZON, momentum_of, prior_of, timeline_of
 from stream_lfm.model.weights import targets_of
 
 MEMORIES = np.array([200.0, 600.0, 2_000.0, 6_000.0, 20_000.0])  # events
 LATEST_EVENTS = int(HORIZON * MEMORIES[-1])  # as many as the longest memory reaches
 WEIGHTS = np.array([0.1, 0.2, 0.3, 0.45, 0.7, 1.0, 1.5, 2.5, 4.0])
-USUAL = 3, 3  # the memory and weight to keep unless another is convincingly better
+USUAL = 3, 2  # the memory and weight to keep unless another is convincingly better
 DEFAULT_MEMORY = float(MEMORIES[USUAL[0]])
 CAUTION = 2.0  # standard errors
 REPLAYED = 10_000  # the latest events, or a tenth of all if that is fewer
@@ -28,7 +28,7 @@ LEAST_CASES, MOST_CASES = 200, 2_000
 SCORED_ITEMS = 30_000_000  # cases times items
 BLOCKS = 25  # times that trending is brought up to date during the replay
 CANDIDATES = 40  # from each source of a score
-NEARLY = 0.98  # of the best result: among such weights the smallest wins, as it keeps lists personal
+NEARLY = 0.99  # of the best result: among such weights the smallest wins, as it keeps lists personal
 
 
 def tune_blend(
@@ -55,13 +55,14 @@ def tune_blend(
 
 
 def _choose(gains: NDArray[np.float64], usual: tuple[int, int]) -> tuple[int, int]:
-    """The best memory and weight, each charged for the luck there may be in its lead over the usual ones."""
+    """The best memory and weight of those whose lead over the usual ones is beyond luck."""
     leads = gains - gains[:, usual[0], usual[1], None, None]
-    assured = gains.sum(axis=0) - CAUTION * np.sqrt(np.square(leads).sum(axis=0))
-    if assured.max() <= assured[usual]:
+    convincing = leads.sum(axis=0) > CAUTION * np.sqrt(np.square(leads).sum(axis=0))
+    if not convincing.any():
         return usual
-    memory = int(assured.max(axis=1).argmax())
-    return memory, int(np.argmax(assured[memory] >= NEARLY * assured[memory].max()))
+    totals = gains.sum(axis=0) * convincing
+    memory = int(totals.max(axis=1).argmax())
+    return memory, int(np.argmax(totals[memory] >= NEARLY * totals[memory].max()))
 
 
 def _table_as_of(params: Params, trained: Alternating, cut: int) -> ItemTable:
@@ -102,6 +103,7 @@ def _replay(
             np.add.at(trend, latest.item[done:known], (liking[done:known] * decay).astype(np.float32))
         done = known
         priors = np.array([prior_of(trend, popularity) for trend in trends])
+        momenta = np.array([momentum_of(trend, popularity) for trend in trends])
         hot = np.unique([top_n(prior, 2 * CANDIDATES) for prior in priors])
         for case in block:
             items, values, times = history_of(histories, int(np.searchsorted(users, latest.user[case])))
@@ -112,10 +114,9 @@ def _replay(
             rivals[hot] = rivals[search(factors, taste.query, CANDIDATES, exclude=seen)[0]] = True
             rivals[seen] = rivals[wanted] = False
             rows = np.append(np.flatnonzero(rivals), wanted)
+            personal = (1 + taste.presence * momenta[:, rows]) * (factors[rows] @ taste.query)
             served = [trending_weight(weight, len(seen), taste.presence) for weight in weights]
-            scores = (
-                factors[rows] @ taste.query + priors[:, None, rows] * np.array(served, np.float32)[:, None]
-            )
+            scores = personal[:, None] + priors[:, None, rows] * np.array(served, np.float32)[:, None]
             gains[latest.user[case]] += discounts[
                 np.minimum((scores[..., :-1] >= scores[..., -1:]).sum(axis=2), TOP)
             ]

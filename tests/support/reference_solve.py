@@ -23,8 +23,8 @@ def _solve(params, others, values, user_counts, gram, other_count):
     weights = (np.maximum(user_counts, 1) / params.usual_history) ** -0.4
     if params.explicit:
         low, high = (
-            min(params.low, params.mean - 2 * params.scale),
-            max(params.high, params.mean + 2 * params.scale),
+            min(params.low, params.mean - 1.5 * params.scale),
+            max(params.high, params.mean + 1.5 * params.scale),
         )
         z = (values.clip(low, high) - params.mean) / params.scale
         targets = np.clip(1 + z / 2, -1, 3)

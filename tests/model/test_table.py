@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+from stream_lfm.model import table as table_module
+from stream_lfm.model.table import ItemTable
+from stream_lfm.model.taste import Taste
+from tests.support.tastes import grouped_log, model_of
+
+
+@pytest.fixture(scope="module")
+def model():
+    return model_of(grouped_log())
+
+
+@pytest.mark.parametrize("sketch_from", [0, 10**9])
+def test_any_changes_leave_the_table_as_if_built_at_once(model, monkeypatch, sketch_from):
+    monkeypatch.setattr(table_module, "SKETCH_FROM", sketch_from)
+    random, table = np.random.default_rng(0), ItemTable(model.params)
+    table.put(np.array([0]), model.table.rows[:1])
+    history = np.array([0]), np.array([5.0]), np.array([0])
+    for step in range(60):
+        numbers = 1 + random.choice(10 + 5 * step, 6, replace=False)
+        table.put(numbers[:4], model.table.rows[random.choice(120, 4)])
+        table.remove(numbers[4:5])
+        table.reserve(numbers[3:], numbers[3:])
+        fresh = ItemTable(model.params, table.rows)
+        assert table.live[numbers[:4]].all() and not table.live[numbers[4]]
+        assert table.live_count == fresh.live_count == table.live.sum()
+        np.testing.assert_allclose(table.gram, fresh.gram, atol=1e-4)
+        np.testing.assert_allclose(
+            Taste(table, *history).top(5)[1], Taste(fresh, *history).top(5)[1], atol=1e-4
+        )
+
+
+def test_reserved_and_removed_items_are_in_no_list(model):
+    table = model.table.copy()
+    table.reserve(np.array([0, 130]), np.array([77, 78]))
+    table.remove(np.array([1]))
+    listed = Taste(table, np.array([130]), np.array([5.0]), np.array([0])).top(1_000)[0]
+    assert sorted(listed) == [0, *range(2, 120)]
+    assert table.rows[130].any()
+    assert (table.rows[0] == model.table.rows[0]).all()
+
+
+def test_a_copy_is_independent(model):
+    gram, trend = model.table.gram.copy(), model.table.trend.copy()
+    clone = model.table.copy()
+    clone.remove(np.arange(50))
+    assert clone.trend[:50].sum() == 0
+    assert model.table.live.all() and (model.table.gram == gram).all() and (model.table.trend == trend).all()
+
+
+def test_a_large_table_keeps_its_trending_for_a_while(model, monkeypatch):
+    monkeypatch.setattr(table_module, "ALWAYS_FRESH_ROWS", 10)
+    for seconds, refreshed in ((1_000, False), (-1, True)):
+        monkeypatch.setattr(table_module, "KEPT_SECONDS_PER_ROW", seconds)
+        table = model.table.copy()
+        assert table.trend[0] > 0
+        table.remove(np.array([0]))
+        assert (table.trend[0] == 0) == refreshed
