@@ -1,7 +1,5 @@
 """TLS and SASL against a broker of our own."""
 
-import shutil
-import subprocess
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,23 +14,13 @@ from stream_lfm.log.publisher import Publisher
 from stream_lfm.log.topic import Topic
 from stream_lfm.settings import Settings
 from tests.support import kafka
-from tests.support.servers import missing, started
+from tests.support.servers import started
+from tests.support.tools import certificate
 from tests.support.waiting import wait_until
 
 PASSWORD = "correct-horse"
 MODULES = "org.apache.kafka.common.security"
 SCRAM = ("SCRAM-SHA-256", "SCRAM-SHA-512")
-
-
-def certificate(folder, name, *options):
-    """A self-signed certificate for the loopback address, and its key."""
-    if not shutil.which("openssl"):
-        missing("openssl is not installed")
-    cert, key = folder / f"{name}.crt", folder / f"{name}.key"
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-days", "2", "-subj", f"/CN={name}"]
-    request += ["-addext", f"subjectAltName=IP:{HOST}", "-out", cert, "-keyout", key, *options]
-    subprocess.run(request, check=True, capture_output=True)
-    return cert, key
 
 
 @pytest.fixture(scope="module")
