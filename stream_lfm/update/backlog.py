@@ -1,7 +1,7 @@
 """Keeps the cost per event flat: heavy rows wait until solving them is worth it, or there is time.
 
 A solve costs in proportion to the row's size, and one event moves a row in inverse proportion. So a
-heavy row that waits for 1% of change costs 100 entries per event, and is never more than that behind.
+heavy row that waits for 0.8% of change costs 125 entries per event, and stays within 0.05 stars.
 """
 
 import time
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from stream_lfm.store.layout import Keys
 
 LIGHT_ROW = 256  # entries; solved in every batch that touches it
-_ENTRIES_PER_EVENT = 100
+_ENTRIES_PER_EVENT = 125
 GIANT_ROW = 50_000  # entries; solving one is a pause that lookups would notice
 _GIANT_SECONDS_PER_ENTRY = 1e-5
 

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from tests.support.reference_solve import solve_item, solve_user
 
 from stream_lfm.refresh import catch_up
 from stream_lfm.retrain.run import retrain
@@ -9,6 +8,7 @@ from stream_lfm.store.mirror import Mirror, as_rows
 from stream_lfm.update.backlog import Backlog
 from tests.support.direct import Direct, delete, random_events, rate
 from tests.support.plain_fold import plain_fold
+from tests.support.reference_solve import solve_item, solve_user
 
 LATER = 100_000
 
@@ -20,14 +20,17 @@ def trained(settings, events, **changes):
     return direct
 
 
-def factors(direct, row):
-    params = direct.store.generations.live().params
-    return np.concatenate([row[params.ranking], row[params.rating] if params.explicit else []])
+def assert_solved(direct, side, name, exact):
+    params, stored = direct.store.generations.live().params, direct.row(side, name).vectors[0]
+    ranking, rating = exact
+    np.testing.assert_allclose(stored[params.ranking], ranking, atol=1e-3)
+    if params.explicit:
+        np.testing.assert_allclose(stored[params.rating], rating, atol=1e-3)
 
 
 def reference_user(direct, mirror, user):
     rows = mirror.rows(direct.store.histories.read(Side.USER, np.array([key_of(user)])).entries)
-    return solve_user(mirror.table, rows.other, rows.value, rows.time)
+    return solve_user(mirror.table, rows.other, rows.value)
 
 
 def reference_item(direct, item):
@@ -50,8 +53,7 @@ def test_a_batch_solves_its_rows_exactly_and_no_others(settings, feedback):
             exact = (
                 reference_user(direct, mirror, name) if side is Side.USER else reference_item(direct, name)
             )
-            stored = direct.row(side, name).vectors[0]
-            np.testing.assert_allclose(factors(direct, stored), factors(direct, exact), atol=1e-3)
+            assert_solved(direct, side, name, exact)
 
 
 def test_a_deleted_rating_leaves_no_trace_in_the_row(settings):
@@ -59,10 +61,8 @@ def test_a_deleted_rating_leaves_no_trace_in_the_row(settings):
     direct.ingest(rate("new", "i1", 5, LATER), rate("new", "i2", 1, LATER))
     mirror = Mirror.load(direct.store)
     direct.ingest(delete("new", "i1", LATER))
-    only_b = solve_user(mirror.table, mirror.numbers(np.array([key_of("i2")])), np.ones(1), np.array([0]))
-    np.testing.assert_allclose(
-        factors(direct, direct.row(Side.USER, "new").vectors[0]), factors(direct, only_b), atol=1e-3
-    )
+    only_b = solve_user(mirror.table, mirror.numbers(np.array([key_of("i2")])), np.ones(1))
+    assert_solved(direct, Side.USER, "new", only_b)
 
 
 def test_a_heavy_row_stays_near_its_exact_solve_while_it_waits(settings, monkeypatch):
@@ -78,7 +78,7 @@ def test_a_heavy_row_stays_near_its_exact_solve_while_it_waits(settings, monkeyp
         direct.apply([rate(f"u{number + 985}", "hit", 1, LATER)], number)
         stored = direct.row(Side.ITEM, "hit")
         waited += int(stored.versions[0] == before[0])
-        stars = params.scale * weights @ (stored.vectors[0] - reference_item(direct, "hit"))[params.rating]
+        stars = params.scale * weights @ (stored.vectors[0, params.rating] - reference_item(direct, "hit")[1])
         assert np.abs(stars).max() < 0.05
     assert 20 < waited < 30
 
@@ -90,7 +90,7 @@ def test_waiting_bounds_the_work_per_event_however_large_the_row():
     for size in (300, 30_000, 1_000_000):
         backlog, one = Backlog(), np.ones(1, np.int64)
         work = sum(backlog.touch(one, 10 * one, size * one).sizes.sum() for _ in range(2_000))
-        assert 0 < work / 20_000 <= 101
+        assert 0 < work / 20_000 <= 126
 
 
 def test_an_empty_store_trains_itself_as_it_grows(settings):
@@ -126,17 +126,13 @@ def test_a_worker_solves_against_what_another_has_just_written(settings):
     first.ingest(rate("u1", "i1", 5, LATER))
     second.ingest(*(rate("u1", f"i{item}", 1 + 4 * (item % 3 == 0), LATER) for item in range(2, 40)))
     first.ingest(rate("u2", "i1", 5, LATER))
-    stored = first.row(Side.ITEM, "i1").vectors[0]
-    np.testing.assert_allclose(factors(first, stored), factors(first, reference_item(first, "i1")), atol=1e-3)
+    assert_solved(first, Side.ITEM, "i1", reference_item(first, "i1"))
 
 
 def test_a_cache_too_small_for_one_item_gives_the_same_row(settings):
     direct = trained(settings, [rate(f"u{user}", "hit", 1 + user % 5) for user in range(3_000)], cache_mb=1)
     direct.ingest(rate("new", "hit", 5, LATER))
-    stored = direct.row(Side.ITEM, "hit").vectors[0]
-    np.testing.assert_allclose(
-        factors(direct, stored), factors(direct, reference_item(direct, "hit")), atol=1e-3
-    )
+    assert_solved(direct, Side.ITEM, "hit", reference_item(direct, "hit"))
 
 
 def test_a_mirror_follows_changes_and_knows_when_it_has_fallen_behind(settings, monkeypatch):

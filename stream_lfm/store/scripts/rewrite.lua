@@ -27,7 +27,8 @@ for at, field in ipairs(fields) do
   local base_key, tail_key = KEYS[5 + 2 * at], KEYS[6 + 2 * at]
   local tail = redis.call('GET', tail_key) or ''
   local unchanged = #tail == #tails[at] and tail == tails[at] or tail:sub(1, #tails[at]) == tails[at]
-  if unchanged and redis.call('GETRANGE', base_key, 0, 15) == headers[at] then
+  local header = redis.call('GETRANGE', base_key, 0, 15)
+  if unchanged and header == headers[at] then
     local rest = tail:sub(#tails[at] + 1)
     if rest == '' then redis.call('DEL', tail_key) else redis.call('SET', tail_key, rest) end
     local emptied = side == 'user' and rest == '' and #bases[at] == USER_RECORD
@@ -38,7 +39,7 @@ for at, field in ipairs(fields) do
     else
       redis.call('SET', base_key, bases[at])
     end
-  else
+  elseif header ~= bases[at]:sub(1, 16) then  -- its own header means this call was sent twice
     conflicts = conflicts + 1
   end
 end
