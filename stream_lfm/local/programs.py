@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import shutil
+import signal
 import subprocess
 from collections.abc import Callable
 from functools import cache, partial
@@ -77,6 +78,8 @@ def run_tool(command: list[str], folder: Path, failure: str, env: dict[str, str]
         done = subprocess.run(
             command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=file, stderr=file
         )
+    if done.returncode in (-signal.SIGINT, 128 + signal.SIGINT):
+        raise KeyboardInterrupt
     if done.returncode:
         raise UnavailableError(f"{failure} (see {output})")
 
