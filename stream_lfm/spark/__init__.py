@@ -1,0 +1,1 @@
+"""Spark as a training engine and as a source of events. Needs the `spark` extra."""

@@ -1,0 +1,150 @@
+"""ALS with one Spark job for each half-iteration."""
+
+import copy
+from functools import partial, reduce
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pyspark import Broadcast
+
+from stream_lfm.maths.loss import Fit
+from stream_lfm.maths.solve import Floats, gram_of
+from stream_lfm.model.alternation import Gram, whole_fit
+from stream_lfm.model.params import COUNT, Params
+from stream_lfm.model.sides import HeadName, Heads, Side, heads_of, objective_of
+from stream_lfm.model.trending import summarise_items
+from stream_lfm.model.weights import entry_weights
+from stream_lfm.spark.blocks import Block
+from stream_lfm.spark.cluster import Cluster
+from stream_lfm.spark.tables import Layout, Table, table_of, with_rows
+
+
+class _Half(NamedTuple):
+    """What a task needs to know of a half-iteration."""
+
+    params: Params
+    heads: Heads
+    rough: bool
+    cut: int | None
+    of_items: bool
+    other_gram: Gram
+    other_count: int
+
+
+class _Totals(NamedTuple):
+    """By head. Those of blocks add up."""
+
+    grams: dict[HeadName, Gram]
+    sums: dict[HeadName, NDArray[np.float64]]  # see `Side.entry_sums`; items only
+
+
+class Factors(NamedTuple):
+    """One side's current rows."""
+
+    layout: Layout
+    rated: int  # rows with entries
+    table: Table
+    totals: _Totals
+    held: Table = None  # what to let go of once the rows are replaced
+
+
+class SparkAlternation:
+    """A `model.alternation.Alternating`."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        users: Layout,
+        items: Layout,
+        params: Params,
+        item_rows: Floats,
+        counts: NDArray[np.int64],
+        rated: NDArray[np.bool_],
+    ) -> None:
+        self._cluster = cluster
+        self._entry_count = int(counts.sum())
+        self._cut: int | None = None
+        self.user_count = int(np.count_nonzero(counts))
+        self.user_gram = np.zeros((params.factors, params.factors))
+        item_rows[~rated] = 0
+        start = table_of(cluster, items, item_rows)
+        self.users = Factors(users, self.user_count, None, _Totals({}, {}))
+        self.items = Factors(items, int(rated.sum()), start, _Totals(_grams(params, item_rows), {}), start)
+
+    def solve_users(self, params: Params, heads: Heads, rough: bool = False) -> None:
+        half = _Half(
+            params, heads, rough, self._cut, False, self.items.totals.grams["ranking"], self.items.rated
+        )
+        self.users = self._solve(half, self.users, self.items)
+        self.user_gram = self.users.totals.grams["ranking"]
+
+    def solve_items(self, params: Params, heads: Heads, rough: bool = False) -> None:
+        half = _Half(params, heads, rough, self._cut, True, self.user_gram, self.user_count)
+        self.items = self._solve(half, self.items, self.users)
+
+    def fit(self, params: Params, head: HeadName) -> Fit:
+        users, items = ((side.totals.grams[head], side.rated) for side in (self.users, self.items))
+        loss, squared_error = self.items.totals.sums[head].tolist()
+        return whole_fit(params, head, (loss, squared_error), self._entry_count, users, items)
+
+    def without_later(self, cut: int) -> Self:
+        clone = copy.copy(self)
+        clone.users, clone.items = self.users._replace(held=None), self.items._replace(held=None)
+        clone._cut = cut
+        return clone
+
+    def summarised_items(self, params: Params) -> Floats:
+        work, items = partial(_summarise_block, params), self.items
+        return np.concatenate(
+            with_rows(self._cluster, work, items.layout, items.table, params.width).values().collect()
+        )
+
+    def _solve(self, half: _Half, own: Factors, other: Factors) -> Factors:
+        cluster, work = self._cluster, partial(_solve_block, half)
+        solved = with_rows(cluster, work, own.layout, own.table, half.params.width, other.layout, other.table)
+        if own.layout.requests is None:
+            rows, totals = zip(*solved.values().collect(), strict=True)
+            table = held = table_of(cluster, own.layout, np.concatenate(rows))
+            total = reduce(_added, totals)
+        else:
+            held = cluster.cache(solved)
+            table = solved.mapValues(lambda result: result[0])
+            total = solved.map(lambda pair: pair[1][1]).treeReduce(_added)
+        self._release(own.held)
+        return Factors(own.layout, own.rated, table, total, held)
+
+    def _release(self, held: Table) -> None:
+        # Joined rows that an executor takes with it are computed again, from every table before them.
+        is_joining = any(side.layout.requests is not None for side in (self.users, self.items))
+        if isinstance(held, Broadcast) and not is_joining:
+            self._cluster.destroy(held)
+        elif held is not None:
+            held.unpersist()
+
+
+def _solve_block(half: _Half, block: Block, rows: Floats, others: Floats) -> tuple[Floats, _Totals]:
+    params = half.params
+    if half.of_items:
+        side = Side.of_items(params, block.rows, others[:, COUNT])
+    else:
+        side = Side.of_users(params, block.rows)
+        rows[:, COUNT] = np.diff(block.rows.indptr)
+    side = side.without_later(half.cut)
+    side.solve(params, half.heads, others, half.other_gram, half.other_count, rows, half.rough)
+    measured = half.heads if half.of_items and half.cut is None else ()
+    sums = {head: np.array(side.entry_sums(params, head, rows, others)) for head in measured}
+    return rows, _Totals(_grams(params, rows), sums)
+
+
+def _summarise_block(params: Params, block: Block, rows: Floats, _: Floats) -> Floats:
+    summarise_items(params, block.rows, entry_weights(params, block.rows.value, block.rows.time), rows)
+    return rows
+
+
+def _grams(params: Params, rows: Floats) -> dict[HeadName, Gram]:
+    return {head: gram_of(rows[:, objective_of(params, head)[1]]) for head in heads_of(params)}
+
+
+def _added(one: _Totals, other: _Totals) -> _Totals:
+    return _Totals(*({head: a[head] + b[head] for head in a} for a, b in zip(one, other, strict=True)))

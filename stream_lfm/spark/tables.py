@@ -1,0 +1,100 @@
+"""One side's factor rows, and how they reach the tasks: broadcast when small, else joined by blocks."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from pyspark import RDD, Broadcast
+
+from stream_lfm.maths.solve import Floats, aligned_zeros
+from stream_lfm.spark.blocks import Block, Numbers, parts_of
+from stream_lfm.spark.cluster import Cluster, per_block
+
+Table = Broadcast | RDD | None  # all rows, or each block's, or zeros
+
+
+class Layout(NamedTuple):
+    """One side on the cluster."""
+
+    blocks: RDD
+    bounds: list[int]
+    requests: RDD | None  # for a side too large to broadcast: which of its rows the other's blocks need
+
+
+class _Request(NamedTuple):
+    sender: int
+    numbers: Numbers
+
+
+class _Parcel(NamedTuple):
+    numbers: Numbers | None  # None for a block's own rows
+    rows: Floats
+
+
+def requests_of(cluster: Cluster, blocks: RDD, other_bounds: list[int]) -> RDD:
+    def ask(pair: tuple[int, Block]) -> list[tuple[int, _Request]]:
+        sender, block = pair
+        return [(at, _Request(sender, block.needs[part])) for at, part in parts_of(block.needs, other_bounds)]
+
+    # mapValues changes the serialisation to that of other RDDs once, rather than in every union.
+    return cluster.cache(cluster.deliver(blocks.flatMap(ask)).mapValues(lambda request: request))
+
+
+def table_of(cluster: Cluster, side: Layout, rows: Floats) -> Table:
+    """Rows that the driver has."""
+    if side.requests is None:
+        return cluster.share(rows)
+    return cluster.deal(rows[start:stop] for start, stop in pairwise(side.bounds))
+
+
+def with_rows(
+    cluster: Cluster,
+    work: Callable[[Block, Floats, Floats], Any],
+    side: Layout,
+    own: Table,
+    width: int,
+    other_side: Layout | None = None,
+    other: Table = None,
+) -> RDD:
+    """Map each block, a copy of its own rows, and the other side's rows that it needs."""
+    mail = []
+    if isinstance(own, RDD):
+        # Through the shuffle too, or each iteration would lengthen the lineage that tasks carry.
+        mail.append(own.map(lambda pair: (pair[0], _Parcel(None, pair[1]))))
+    if other_side and isinstance(other, RDD):
+        mail.append(_answers(other_side, other))
+    shared_own, shared_other = (table if isinstance(table, Broadcast) else None for table in (own, other))
+    needs_others = other is not None
+
+    def run(_: int, values: list[Any]) -> Any:
+        (block,) = (value for value in values if isinstance(value, Block))
+        rows = aligned_zeros(len(block.numbers), width)
+        others = aligned_zeros(len(block.needs) if needs_others else 0, width)
+        if shared_own:
+            shared_own.value.take(block.numbers, axis=0, out=rows, mode="clip")
+        if shared_other:
+            shared_other.value.take(block.needs, axis=0, out=others, mode="clip")
+        for parcel in (value for value in values if isinstance(value, _Parcel)):
+            if parcel.numbers is None:
+                rows[:] = parcel.rows
+            else:
+                # A block that was read again may need other rows than it asked for; they stay zeros.
+                places = np.searchsorted(block.needs, parcel.numbers)
+                wanted = np.searchsorted(block.needs, parcel.numbers, "right") > places
+                others[places[wanted]] = parcel.rows[wanted]
+        return work(block, rows, others)
+
+    return per_block(run, side.blocks, *([cluster.deliver(cluster.context.union(mail))] if mail else []))
+
+
+def _answers(side: Layout, table: RDD) -> RDD:
+    assert side.requests is not None
+    bounds = side.bounds
+
+    def answer(block: int, values: list[Any]) -> list[tuple[int, _Parcel]]:
+        (rows,) = (value for value in values if isinstance(value, np.ndarray))
+        requests = (value for value in values if isinstance(value, _Request))
+        return [(sender, _Parcel(numbers, rows[numbers - bounds[block]])) for sender, numbers in requests]
+
+    return per_block(answer, table, side.requests).flatMap(lambda pair: pair[1])
