@@ -1,7 +1,5 @@
 """One ALS iteration on W beside implicit, irspack and cmfrec, with held-out accuracy.
 
-Run `python -m benchmarks.als [FACTORS ...]` where benchmarks/requirements.txt is installed.
-
 An iteration's time is the difference between a fit of ten iterations and a fit of one, over nine, so no
 library's set-up counts. Ours includes the loss that it reports each iteration; the peers compute none.
 All use three conjugate-gradient steps and every core. Each has the most accurate regularisation of the few
@@ -10,7 +8,6 @@ tried on W, which does not affect its time; for ranking, we and irspack minimise
 
 import contextlib
 import io
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 
@@ -99,16 +96,16 @@ def compare_ranking(
     matrix.data[:] = 1
 
     def accuracy(tables):
-        return f"nDCG@10 {ndcg(*tables, matrix, held_out):.4f}"
+        score = ndcg(*tables, matrix, held_out)
+        return score, f"nDCG@10 {score:.4f}"
 
     return _compare("ranking", matrix, factors, ours_ranking, peers, accuracy)
 
 
 def compare_rating(train: Workload, held_out: Workload, factors: int) -> Iterator[Comparison]:
     def accuracy(predict):
-        return (
-            f"RMSE {np.sqrt(np.mean((predict(held_out.users, held_out.items) - held_out.ratings) ** 2)):.4f}"
-        )
+        rmse = np.sqrt(np.mean((predict(held_out.users, held_out.items) - held_out.ratings) ** 2))
+        return -rmse, f"RMSE {rmse:.4f}"
 
     return _compare("rating", train.matrix(), factors, ours_rating, RATING_PEERS, accuracy)
 
@@ -122,11 +119,12 @@ def _compare(head: str, matrix, factors: int, ours: Callable, peers: dict, accur
             whole, model = timed(fit, matrix, factors, ITERATIONS)
         return (whole - set_up) / (ITERATIONS - 1), accuracy(model)
 
-    our_seconds, our_accuracy = measure(ours)
+    our_seconds, (our_score, our_accuracy) = measure(ours)
     for peer, fit in peers.items():
-        seconds, peer_accuracy = measure(fit)
+        seconds, (score, peer_accuracy) = measure(fit)
         work = f"ALS iteration, {head} head, {factors} factors"
-        yield Comparison(work, our_seconds, peer, seconds, f"{our_accuracy}, against {peer_accuracy}")
+        note = f"{our_accuracy}, against {peer_accuracy}"
+        yield Comparison(work, our_seconds, peer, seconds, note, round(our_score, 3) >= round(score, 3))
 
 
 @numba.njit(nogil=True)
@@ -170,13 +168,3 @@ def run(factor_counts=(32, 64, 128), scale: float = 1.0) -> Iterator[Comparison]
     for factors in factor_counts:
         yield from compare_ranking(train, held_out, factors)
         yield from compare_rating(train, held_out, factors)
-
-
-if __name__ == "__main__":
-    chosen = [int(argument) for argument in sys.argv[1:]] or [32, 64, 128]
-    for comparison in run(chosen):
-        print(comparison, flush=True)
-    everything, peak = workload.shuffled(), peak_rate()
-    for count in chosen:
-        rate = exact_solve_rate(everything, count)
-        print(f"Exact solve, {count} factors: {rate:.0f} GFLOP/s, {rate / peak:.0%} of the peak {peak:.0f}")

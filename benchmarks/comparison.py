@@ -11,6 +11,7 @@ class Comparison(NamedTuple):
     peer: str
     peer_seconds: float
     note: str = ""
+    sound: bool = True  # whether our result is at least as good as the peer's
 
     @property
     def ratio(self) -> float:

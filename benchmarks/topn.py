@@ -1,7 +1,4 @@
-"""Top 10 of a million trained items beside implicit's `recommend`, on the same factors.
-
-Run `python -m benchmarks.topn` where benchmarks/requirements.txt is installed.
-"""
+"""Top 10 of a million trained items beside implicit's `recommend`, on the same factors."""
 
 from collections.abc import Iterator
 
@@ -64,8 +61,3 @@ def run(item_count: int = 1_000_000, factors: int = 64) -> Iterator[Comparison]:
     yield compare(f"{work}, as trained", users, items, seen)
     items /= np.linalg.norm(items, axis=1, keepdims=True)  # the worst case: lengths rule nothing out
     yield compare(f"{work}, all of one length", users, items, seen)
-
-
-if __name__ == "__main__":
-    for comparison in (*run(), *run(10_000, 32)):
-        print(comparison, flush=True)

@@ -1,0 +1,90 @@
+"""Lookups over HTTP, and the time of every other feature at a tenth of W and at W."""
+
+from collections.abc import Callable, Iterator
+from urllib.request import urlopen
+
+import numpy as np
+
+from benchmarks import http_load
+from benchmarks.comparison import timed
+from benchmarks.deployment import Deployment
+from benchmarks.rig import Rig
+from benchmarks.table import Row, duration, markdown, per_second
+from stream_lfm import Recommender
+
+_DASHBOARD = ("status", "timeline", "generations", "rejects", "users", "items?search=film")
+
+
+def http(rig: Rig) -> Iterator[Row | str]:
+    one = http_load.against_empty_endpoint(rig.w.settings)
+    against = f"empty endpoint: {per_second(1 / one.peer_seconds)}"
+    yield Row(one.work, per_second(1 / one.our_seconds), against, one.ratio, 0.25)
+    cells = [
+        (phase.name, f"{phase.requests:,}", str(phase.errors), duration(phase.p50), duration(phase.p99))
+        for phase in http_load.under_pressure(rig.w.settings, burst=rig.sized(200_000))
+    ]
+    yield markdown(("500 lookups/s, during", "Lookups", "Errors", "p50", "p99"), cells)
+
+
+def others(rig: Rig) -> Iterator[str]:
+    small, large = (dict(_times(store)) for store in (rig.small, rig.w))
+    yield markdown(
+        ("Feature", "W / 10", "W"), [(name, *map(duration, (small[name], large[name]))) for name in small]
+    )
+
+
+def _times(store: Deployment) -> Iterator[tuple[str, float]]:
+    with Recommender(store.settings) as lfm:
+        for name, lookup in _lookups(lfm).items():
+            yield name, _median(lookup, store.events.shape[0])
+    with http_load._server(store.settings) as port:
+        for path in (*(f"/v1/{query}" for query in _DASHBOARD), "/metrics"):
+            url = f"http://127.0.0.1:{port}{path}"
+            yield f"`GET {path}`", _median(lambda _, url=url: urlopen(url).read(), 1)
+    backup = store.folder / "backup"
+    commands = {
+        "`status`": ["status"],
+        "`export` to CSV": ["export", store.folder / "export.csv"],
+        "`check`": ["check"],
+        "`backup`": ["backup", backup],
+        "`evaluate`": ["evaluate", store.file],
+    }
+    for name, arguments in commands.items():
+        yield name, store.run(*arguments).seconds
+
+
+def _median(lookup: Callable[[str], object], user_count: int) -> float:
+    """Of as many calls as fit 0.3 s, each for a random user, after one that does not count."""
+    times = []
+    for user in np.random.default_rng(0).integers(user_count, size=500).astype(str).tolist():
+        times.append(timed(lookup, user)[0])
+        if sum(times[1:]) > 0.3:
+            break
+    return float(np.median(times[1:]))
+
+
+def _lookups(lfm: Recommender) -> dict[str, Callable[[str], object]]:
+    """Each takes a user. W has one event a second, so a 15 minute window holds about 900 users."""
+    items = [found.item for found in lfm.trending(1_000)]
+    users = lfm.recent_users(1_000)
+    return {
+        "recommend": lfm.recommend,
+        "recommend, unknown user": lambda user: lfm.recommend("nobody"),
+        "recommend, n=100": lambda user: lfm.recommend(user, 100),
+        "recommend, by tags": lambda user: lfm.recommend(user, tags=["g1", "g2"], exclude_tags="g3"),
+        "recommend, 1,000 allowed": lambda user: lfm.recommend(user, allow=items),
+        "recommend, by predicted rating": lambda user: lfm.recommend(user, order="predicted_rating"),
+        "recommend, with context": lambda user: lfm.recommend(user, context=items[:3]),
+        "recommend, with reasons": lambda user: lfm.recommend(user, reasons=3),
+        "recommend, 15m window": lambda user: lfm.recommend(user, window="15m"),
+        "recommend, 7d window": lambda user: lfm.recommend(user, window="7d"),
+        "recommend_many, 1,000 users": lambda user: lfm.recommend_many(users),
+        "mutual, 1h window": lambda user: lfm.mutual("1h"),
+        "predict": lambda user: lfm.predict(user, items[5]),
+        "explain": lambda user: lfm.explain(user, items[5]),
+        "similar": lambda user: lfm.similar(items[5]),
+        "similar_users": lfm.similar_users,
+        "trending": lambda user: lfm.trending(),
+        "history": lfm.history,
+        "search_items": lambda user: lfm.search_items("film 12"),
+    }

@@ -1,0 +1,49 @@
+"""The servers and stores of one run. Each is built when a benchmark first asks for it."""
+
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks import workload
+from benchmarks.deployment import Deployment, Streamed
+from stream_lfm.local.kafka_server import KafkaServer
+from stream_lfm.local.redis_server import RedisServer
+from stream_lfm.settings import Settings
+
+
+class Rig(ExitStack):
+    """`scale` is the size of what stands for W: 1, or less in the quick form."""
+
+    def __init__(self, scale: float) -> None:
+        super().__init__()
+        self.scale = scale
+        self._folder = Path(self.enter_context(TemporaryDirectory(prefix="stream-lfm-bench-")))
+
+    def sized(self, count: int) -> int:
+        return round(count * self.scale)
+
+    @cached_property
+    def w(self) -> Deployment:
+        return self.deploy("w", workload.shuffled(self.scale), self.sized(1_200_000))
+
+    @cached_property
+    def small(self) -> Deployment:
+        return self.deploy("small", workload.shuffled(self.scale / 10), self.sized(110_000))
+
+    @cached_property
+    def backlog(self) -> Streamed:
+        return self.w.stream(self.w.take(self.sized(800_000)))
+
+    @cached_property
+    def thousands(self) -> Streamed:
+        return self.w.stream(self.w.take(self.sized(100_000)), "--max-batch", 1_000)
+
+    def deploy(self, name: str, events: workload.Workload, held_back: int) -> Deployment:
+        redis = self.enter_context(RedisServer(self._folder / name / "redis"))
+        settings = Settings(redis_url=redis.url, kafka_servers=self._kafka.servers, topic=name)
+        return Deployment(self._folder / name, settings, events, held_back)
+
+    @cached_property
+    def _kafka(self) -> KafkaServer:
+        return self.enter_context(KafkaServer(self._folder / "kafka"))
