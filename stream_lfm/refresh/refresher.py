@@ -83,10 +83,9 @@ class Refresher:
         if self.mirror and self.mirror.position == before and not everything:
             self.mirror.position = after
 
-    def predict(self, users: Keys, items: Keys) -> NDArray[np.floating] | None:
+    def predict(self, users: Keys, items: Keys) -> NDArray[np.float32]:
         """Ratings by the rows as they stand."""
-        if self.mirror is None:
-            return None
+        assert self.mirror is not None
         table, numbers = self._users.get(users)
         item_numbers = self.mirror.numbers(items)
         return predict_pairs(

@@ -1,7 +1,8 @@
 """Keeps the cost per event flat: heavy rows wait until solving them is worth it, or there is time.
 
 A solve costs in proportion to the row's size, and one event moves a row in inverse proportion. So a
-heavy row that waits for 0.8% of change costs 125 entries per event, and stays within 0.05 stars.
+heavy row that waits for 1% of change costs 100 entries per event. A surprising rating moves a row
+further, so it counts as several events.
 """
 
 import time
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from stream_lfm.store.layout import Keys
 
 LIGHT_ROW = 256  # entries; solved in every batch that touches it
-_ENTRIES_PER_EVENT = 125
+_ENTRIES_PER_EVENT = 100
 GIANT_ROW = 50_000  # entries; solving one is a pause that lookups would notice
 _GIANT_SECONDS_PER_ENTRY = 1e-5
 
@@ -28,7 +29,7 @@ class Backlog:
     """One side's waiting rows, longest waiting first."""
 
     def __init__(self) -> None:
-        self._waiting: OrderedDict[int, tuple[int, int, float]] = OrderedDict()  # events, size, since
+        self._waiting: OrderedDict[int, tuple[float, int, float]] = OrderedDict()  # events, size, since
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -36,7 +37,7 @@ class Backlog:
     def clear(self) -> None:
         self._waiting.clear()
 
-    def touch(self, keys: Keys, events: NDArray[np.int64], sizes: NDArray[np.int64]) -> Due:
+    def touch(self, keys: Keys, events: NDArray[np.float64], sizes: NDArray[np.int64]) -> Due:
         """Count events against distinct rows, and return those that cannot wait."""
         due = sizes <= LIGHT_ROW
         heavy = np.flatnonzero(~due)
@@ -50,7 +51,7 @@ class Backlog:
                 self._waiting.pop(key, None)
             else:
                 self._waiting[key] = (earlier + count, size, since)
-        return Due(keys[due], (sizes + events)[due])
+        return Due(keys[due], (sizes + events.astype(np.int64))[due])
 
     def take(self, entries: float, *, rest_giants: bool = True) -> Due:
         """Waiting rows of about this many entries in all. A giant first rests, the larger the longer."""

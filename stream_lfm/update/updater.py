@@ -24,13 +24,14 @@ _INSPECT_SECONDS = 1.0
 # Work on waiting heavy rows, in entries: at most a few milliseconds at a time.
 _SPARE_PER_SECOND = 1_000_000
 _SPARE_AT_ONCE = 50_000
-_PREDICTIONS_PER_BATCH = 500
+_PREDICTIONS_AT_ONCE = 10_000
+_LARGEST_SURPRISE = 4.0  # standard deviations
 
 
 class Outcome(NamedTuple):
     applied: int  # events new to the store
     rejects: list[Reject]  # likewise
-    predictions: int  # a sample of the new ratings, each predicted before it was learnt
+    predictions: int  # the new ratings, each predicted before it was learnt
     squared_error: float
 
 
@@ -92,24 +93,25 @@ class Updater:
         with self._guarded():
             written = store.ledger.write(events, refresher.writer)
             refresher.sync()
-            errors = self._errors(events, written.rows)
+            errors = self._errors(events)
             # Replayed events count too: the shard that lost them may have lost their solves.
             rated = (events.op == Op.RATE) | (events.op == Op.DELETE)
-            touched = [events.user.key[rated], events.item.key[rated]]
-            if (events.op == Op.FORGET_USER).any():
-                touched = list(
-                    map(np.concatenate, zip(touched, store.erasure.erase_forgotten(), strict=True))
-                )
+            erased = store.erasure.erase_forgotten() if Op.FORGET_USER in events.op else (NO_KEYS, NO_KEYS)
+            scale = refresher.mirror.generation.params.scale if refresher.mirror else 1.0
+            surprise = np.fmax(np.abs(errors[rated]) / scale, 1.0).clip(max=_LARGEST_SURPRISE)
             self._spared_at = time.monotonic()
-            for side, keys in zip(Side, touched, strict=True):
-                self._refresh(side, keys, allowance)
+            for side, column, more in zip(Side, (events.user, events.item), erased, strict=True):
+                touched = np.append(column.key[rated], more)
+                self._refresh(side, touched, np.append(surprise, np.ones(len(more))), allowance)
             listings = np.unique(events.item.key[events.op == Op.SET_ITEM])
             refresher.publish(listings, {span.source: int(span.end) for span in events.spans if span})
             self._trainer.check()
-        return Outcome(len(written.rows), written.rejects, len(errors), float(errors @ errors))
+        known = errors[written.rows][~np.isnan(errors[written.rows])]
+        return Outcome(len(written.rows), written.rejects, len(known), float(np.square(known).sum()))
 
-    def _refresh(self, side: Side, touched: Keys, allowance: float) -> None:
-        keys, events = np.unique(touched, return_counts=True)
+    def _refresh(self, side: Side, touched: Keys, weights: NDArray[np.float64], allowance: float) -> None:
+        keys, places = np.unique(touched, return_inverse=True)
+        events = np.bincount(places, weights).astype(np.float64)
         backlog = self._backlogs[side]
         due = backlog.touch(keys, events, self._store.factors.counts(side, keys))
         self._refresher.refresh(side, *map(np.concatenate, zip(due, backlog.take(allowance), strict=True)))
@@ -124,13 +126,17 @@ class Updater:
         self._refresher.publish(NO_KEYS)
         return True
 
-    def _errors(self, events: Events, new: NDArray[np.intp]) -> NDArray[np.float64]:
-        rated = new[events.op[new] == Op.RATE]
-        if self._store.feedback != "ratings" or not len(rated):
-            return np.empty(0)
-        sample = rated[:: math.ceil(len(rated) / _PREDICTIONS_PER_BATCH)]
-        predicted = self._refresher.predict(events.user.key[sample], events.item.key[sample])
-        return np.empty(0) if predicted is None else events.value[sample] - predicted
+    def _errors(self, events: Events) -> NDArray[np.float64]:
+        """How far each rating is from the model that has not learnt it yet; NaN for other events."""
+        errors = np.full(len(events.op), np.nan)
+        if self._store.feedback == "ratings" and self._refresher.mirror:
+            rated = np.flatnonzero(events.op == Op.RATE)
+            for start in range(0, len(rated), _PREDICTIONS_AT_ONCE):
+                rows = rated[start : start + _PREDICTIONS_AT_ONCE]
+                errors[rows] = events.value[rows] - self._refresher.predict(
+                    events.user.key[rows], events.item.key[rows]
+                )
+        return errors
 
     def _inspect(self) -> None:
         """Notice, about once a second, a restart or failover of Redis and writers that have died."""

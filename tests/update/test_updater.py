@@ -80,7 +80,7 @@ def test_a_heavy_row_stays_near_its_exact_solve_while_it_waits(settings, monkeyp
         waited += int(stored.versions[0] == before[0])
         stars = params.scale * weights @ (stored.vectors[0, params.rating] - reference_item(direct, "hit")[1])
         assert np.abs(stars).max() < 0.05
-    assert 20 < waited < 30
+    assert 15 < waited < 30
 
     direct.updater.flush()
     assert direct.row(Side.ITEM, "hit").counts[0] == 1_015
@@ -90,7 +90,7 @@ def test_waiting_bounds_the_work_per_event_however_large_the_row():
     for size in (300, 30_000, 1_000_000):
         backlog, one = Backlog(), np.ones(1, np.int64)
         work = sum(backlog.touch(one, 10 * one, size * one).sizes.sum() for _ in range(2_000))
-        assert 0 < work / 20_000 <= 126
+        assert 0 < work / 20_000 <= 101
 
 
 def test_an_empty_store_trains_itself_as_it_grows(settings):
