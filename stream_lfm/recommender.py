@@ -106,28 +106,44 @@ class Recommender(Lookups):
             raise InputError(_described(refused, "the other events were stored"))
         return applied
 
-    def load(self, ratings: Any, *, items: Any = None, retrain: bool = True) -> "Loaded":
+    def load(
+        self,
+        ratings: Any,
+        *,
+        items: Any = None,
+        item_columns: str | None = None,
+        retrain: bool = True,
+        again: bool = False,
+        **reading: Any,
+    ) -> "Loaded":
         """Bulk-load a file or data frame, and a catalogue, as `stream-lfm load` does.
 
-        Rows that were loaded before are skipped. Bad rows are left out, and logged as a warning.
+        `reading` takes that command's columns, encoding, separator, header, dates and decimal. Rows that
+        were loaded before are skipped, unless `again`. Bad rows are left out, and logged as a warning.
         """
+        from stream_lfm.files.options import FileOptions
         from stream_lfm.files.reader import EventFile
         from stream_lfm.update.load import load_batches
         from stream_lfm.update.load_file import file_batches, file_marks
 
-        store, settings = self.store, self.settings
+        store, settings, options = self.store, self.settings, FileOptions(**reading)
         store.attach(create=False)
         with self._writing, ExitStack() as held:
             files = [
-                held.enter_context(EventFile(ratings, settings, store.feedback, marks=file_marks(store)))
+                held.enter_context(
+                    EventFile(ratings, settings, store.feedback, options, marks=file_marks(store))
+                )
             ]
             if items is not None:
-                files.append(held.enter_context(EventFile(items, settings, store.feedback, catalogue=True)))
+                options = FileOptions(columns=item_columns, encoding=options.encoding)
+                files.append(
+                    held.enter_context(EventFile(items, settings, store.feedback, options, catalogue=True))
+                )
             for file in files:
                 if len(file.bad_rows):
                     log.warning("%s: left out %s", file.name, "; ".join(file.bad_rows.describe()))
             store.attach(create=True)
-            batches = file_batches(store, files[0])
+            batches = file_batches(store, files[0], again=again)
             for catalogue in files[1:]:
                 load_batches(store, settings, catalogue.batches(), train=False)
             loaded = load_batches(store, settings, batches, train=retrain)

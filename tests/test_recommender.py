@@ -84,6 +84,9 @@ def test_load_counts_a_file_once_and_reports_bad_rows(lfm, tmp_path, caplog):
     assert "line 4" in caplog.text
     assert [found.title for found in lfm.recommend("u")] == ["Heat"]
     assert lfm.load(tmp_path / "r.csv", retrain=False).applied == 0
+    (tmp_path / "odd.csv").write_bytes("x,y,z\n3,é,b\n".encode("latin-1"))
+    lfm.load(tmp_path / "odd.csv", columns="user=y,item=z,rating=x", encoding="latin-1", header=True)
+    assert ratings_of(lfm, "é") == {"b": 3}
 
 
 def test_rollback_keeps_the_ratings_that_arrived_since(lfm):

@@ -9,9 +9,12 @@ from stream_lfm.lookup.selection import Selection, by_scores
 from stream_lfm.lookup.shelf import Shelf
 from stream_lfm.lookup.subject import Ratings, Subject
 from stream_lfm.lookup.view import View
+from stream_lfm.maths.solve import Floats
 from stream_lfm.model.nearness import item_similarity
+from stream_lfm.store.layout import Keys
 
 _POPULARITY_TIEBREAK = 1e-6  # orders the items that nobody liked lately
+_TIER = 32  # above the logarithm of any number of ratings
 
 
 def similar(view: View, subject: Subject, items: list[str], selection: Selection) -> Page[ScoredItem]:
@@ -37,25 +40,24 @@ def trending(view: View, subject: Subject, selection: Selection, all_time: bool)
 
 def search(view: View, text: str, selection: Selection) -> Page[FoundItem]:
     """The item with this id, titles that start with the text, then the rest; the most rated first."""
-    named = id_keys([text])
-    exists = view.catalogue.listings(named)[0] is not None
+    keys, leading = view.titles.holding(text)
+    tiers, named = leading.astype(np.float32), id_keys([text])
+    if view.catalogue.listings(named)[0]:
+        others = keys != named
+        keys, tiers = np.append(named, keys[others]), np.append(np.float32(2), tiers[others])
+    shelf, counts = Shelf.of(keys, view.catalogue), np.zeros(len(keys), np.float32)
     with view.lock:
-        keys, leading = view.catalogue.titled(text) if text else (view.index.keys, False)
-        tier = np.broadcast_to(leading, len(keys)).astype(np.float32)
-        if exists:
-            keys, tier = np.append(named, keys[keys != named]), np.append(np.float32(2), tier[keys != named])
-        rows = view.live_rows(keys)
-        counts = np.zeros(len(keys), np.float32)
+        rows, allowed = view.live_rows(keys), selection.allowed(shelf)
         counts[rows >= 0] = view.table.counts[rows[rows >= 0]]
-        allowed = selection.allowed(Shelf.of(keys, view.catalogue) if text else view.shelf)
-        scores = 32 * tier + np.log1p(counts) if text else np.where(rows >= 0, counts, -np.inf)
-        places, _ = selection.page(by_scores(scores), keys, allowed)
-    items = [
-        FoundItem(listing.item, listing.title, listing.tags, int(count))
-        for listing, count in zip(view.catalogue.listings(keys[places]), counts[places].tolist(), strict=True)
-        if listing
-    ]
-    return Page(items, "fallback", view.generation)
+    places, _ = selection.page(by_scores(_TIER * tiers + np.log1p(counts)), keys, allowed)
+    return _found(view, keys[places], counts[places])
+
+
+def most_rated(view: View, selection: Selection) -> Page[FoundItem]:
+    with view.lock:
+        keys, counts = view.index.keys, np.where(view.table.live, view.table.counts, -np.inf)
+        rows, counts = selection.page(by_scores(counts), keys, selection.allowed(view.shelf))
+    return _found(view, keys[rows], counts)
 
 
 def history(view: View, ratings: Ratings, selection: Selection) -> Page[RatedItem]:
@@ -73,3 +75,12 @@ def history(view: View, ratings: Ratings, selection: Selection) -> Page[RatedIte
     ]
     total = len(ratings.keys) if allowed is None else int(allowed.sum())
     return Page(items, "personal", view.generation, total=total)
+
+
+def _found(view: View, keys: Keys, counts: Floats) -> Page[FoundItem]:
+    items = [
+        FoundItem(listing.item, listing.title, listing.tags, int(count))
+        for listing, count in zip(view.catalogue.listings(keys), counts.tolist(), strict=True)
+        if listing
+    ]
+    return Page(items, "fallback", view.generation)

@@ -1,11 +1,6 @@
 """Items' ids, titles, tags and availability, in memory."""
 
-import re
-import unicodedata
 from collections import defaultdict
-
-import numpy as np
-from numpy.typing import NDArray
 
 from stream_lfm.store.catalog import Listing
 from stream_lfm.store.feed import Changes
@@ -16,7 +11,6 @@ Label = str | None  # a tag in folded case, or UNAVAILABLE
 UNAVAILABLE = None
 
 _REMEMBERED_CHANGES = 10_000
-_strip_accents = re.compile("[\u0300-\u036f]").sub
 
 
 class Catalogue:
@@ -30,7 +24,6 @@ class Catalogue:
         self.labelled: defaultdict[Label, set[int]] = defaultdict(set)
         self._listings = store.catalog.read()
         self._changed: list[int] = []
-        self._titles: dict[int, str] | None = None
         for key, listing in self._listings.items():
             for label in _labels(listing):
                 self.labelled[label].add(key)
@@ -57,6 +50,11 @@ class Catalogue:
         first = len(self._changed) - (self.revision - revision)
         return self._changed[first:] if first >= 0 else None
 
+    def listings_since(self, revision: int | None) -> dict[int, Listing]:
+        """A copy of at least the listings that changed after a revision; with none, of all."""
+        changed = None if revision is None else self.changed_since(revision)
+        return self._listings.copy() if changed is None else {key: self._listings[key] for key in changed}
+
     def listing(self, key: int, item: str) -> Listing:
         """For an id that the caller knows, and that need not exist."""
         return self._listings.get(key) or Listing(item)
@@ -73,18 +71,6 @@ class Catalogue:
                 self._listings.setdefault(key, Listing(name))
         return list(map(self._listings.get, wanted))
 
-    def titled(self, text: str) -> tuple[Keys, NDArray[np.bool_]]:
-        """The items whose title holds every word of the text, and whether each title starts with it."""
-        if self._titles is None:
-            # A copy, since `listings` adds entries without the lock.
-            listings = self._listings.copy()
-            self._titles = {key: _searchable(one.title) for key, one in listings.items() if one.title}
-        titles, text = self._titles, _searchable(text)
-        for word in sorted(set(text.split()), key=len, reverse=True):
-            titles = {key: title for key, title in titles.items() if word in title}
-        leading = np.fromiter((title.startswith(text) for title in titles.values()), np.bool_, len(titles))
-        return np.fromiter(titles, np.int64, len(titles)), leading
-
     def _replace(self, key: int, listing: Listing) -> None:
         for label in _labels(self.listing(key, listing.item)):
             self.labelled[label].discard(key)
@@ -93,8 +79,6 @@ class Catalogue:
         for label in _labels(listing):
             self.labelled[label].add(key)
         self._listings[key] = listing
-        if self._titles is not None and listing.title is not None:
-            self._titles[key] = _searchable(listing.title)
         self._changed.append(key)
         self.revision += 1
 
@@ -102,7 +86,3 @@ class Catalogue:
 def _labels(listing: Listing) -> set[Label]:
     labels: set[Label] = {tag.casefold() for tag in listing.tags}
     return labels if listing.available else labels | {UNAVAILABLE}
-
-
-def _searchable(text: str) -> str:
-    return _strip_accents("", unicodedata.normalize("NFKD", text)).casefold()

@@ -70,7 +70,8 @@ class Crowds:
         """The latest `limit` users of the window that ends at the store's latest event; None is all time."""
         name, position = (view.generation_id, window, limit), view.position
         totals = view.store.totals()
-        since = 0 if window is None else int(max((totals.clock or 0) - window * 1e6, 0))
+        end = min(totals.clock or 0, time.time() * 1e6)  # one event dated ahead must not empty every window
+        since = 0 if window is None else int(max(end - window * 1e6, 0))
         state = position, totals.events
         kept = self._kept.get(name)
         if kept and (kept.state == state or time.monotonic() < kept.until):

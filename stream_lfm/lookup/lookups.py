@@ -162,9 +162,13 @@ class Lookups:
         return browsing.history(*self._ratings(read_id(user, "user")), selection)
 
     def search_items(self, text: str, n: int = 10, **filters: Unpack[Filters]) -> Page[FoundItem]:
-        """Items whose id is the text, or whose title holds its words, whatever the case and accents."""
+        """Items whose id is the text, or whose title holds its words, whatever the case and accents.
+
+        No text gives the most rated items.
+        """
         selection, text = Selection(n, **filters), read_search(text)
-        return browsing.search(self._replica.view(), text, selection)
+        view = self._replica.view()
+        return browsing.search(view, text, selection) if text else browsing.most_rated(view, selection)
 
     def recent_users(self, n: int = 10) -> list[str]:
         """The users who rated last, latest first."""

@@ -70,7 +70,8 @@ class Replica:
             view.follow(head)
             if not view.outdated:
                 return view
-            if self._follower and not wait and head.generation and view.table.size >= QUICK_RELOAD:
+            following = self._follower and self._follower.is_alive()  # a thread does not survive a fork
+            if following and not wait and head.generation and view.table.size >= QUICK_RELOAD:
                 return view
         with self._loading:
             if self._view is view:

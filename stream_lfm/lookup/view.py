@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from stream_lfm.lookup.catalogue import Catalogue
 from stream_lfm.lookup.shelf import Shelf
+from stream_lfm.lookup.titles import Titles
 from stream_lfm.model.params import Params
 from stream_lfm.model.scale import Scale
 from stream_lfm.model.table import ItemTable
@@ -32,6 +33,7 @@ class View:
         self.table = mirror.table if mirror else ItemTable(_UNTRAINED)
         self.index = mirror.index if mirror else KeyIndex()
         self.shelf = Shelf(self.index, catalogue)
+        self.titles = Titles(catalogue, lock)
         self.generation = mirror.generation.number if mirror else None
         self.generation_id = mirror.generation.id if mirror else None
         self.outdated = False  # the feed cannot bring it up to date; it has to be loaded anew

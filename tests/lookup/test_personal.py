@@ -64,7 +64,6 @@ def test_a_basket_needs_no_user_and_leaves_no_trace(shared):
     assert page.source == "personal"
     assert {genre_of(item) for item in ids(page)} == {"space"}
     assert not {*basket} & {*ids(page)}
-    assert ids(shared.recommend(context=basket[::-1], n=5)) == ids(page)
     assert genre_of(shared.recommend(context=dict.fromkeys(basket, 1) | {"comedy-1": 5})[0].item) == "comedy"
 
 

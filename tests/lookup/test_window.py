@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from stream_lfm import Recommender
@@ -87,6 +89,13 @@ def test_similar_users_share_a_genre_and_page(shared):
     assert {genre_of(other.user) for other in everyone[:15]} == {"crime"}
     assert shared.similar_users(FAN, 5, offset=5) == everyone[5:10]
     assert shared.similar_users("stranger").source == "fallback"
+
+
+def test_an_event_dated_ahead_does_not_empty_the_window(lfm):
+    lfm.ingest(
+        [rate("crime-fan-1", "premiere", 5, None), rate("space-fan-1", "space-1", 5, time.time() + 7200)]
+    )
+    assert lfm.recommend(FAN, window="15m")[0].item == "premiere"
 
 
 def test_a_bot_is_nobodys_peer(lfm, monkeypatch):
