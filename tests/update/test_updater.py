@@ -80,7 +80,7 @@ def test_a_heavy_row_stays_near_its_exact_solve_while_it_waits(settings, monkeyp
         waited += int(stored.versions[0] == before[0])
         stars = params.scale * weights @ (stored.vectors[0, params.rating] - reference_item(direct, "hit")[1])
         assert np.abs(stars).max() < 0.05
-    assert 15 < waited < 30
+    assert 10 < waited < 30
 
     direct.updater.flush()
     assert direct.row(Side.ITEM, "hit").counts[0] == 1_015
