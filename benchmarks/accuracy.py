@@ -20,7 +20,7 @@ from stream_lfm.evaluate.summary import shown
 from stream_lfm.settings.model import ModelSettings
 
 # factors, regularization, alpha
-IMPLICIT_SETTINGS = [(32, 0.05, 1.0), (32, 10.0, 2.0), (32, 30.0, 5.0), (64, 30.0, 2.0)]
+IMPLICIT_SETTINGS = [(32, 0.05, 1.0), (32, 10.0, 2.0), (32, 30.0, 5.0), (64, 1.0, 1.0), (64, 30.0, 2.0)]
 
 
 def compare(folder: Path, name: str, redis_url: str | None) -> None:
