@@ -41,7 +41,8 @@ def create_app(settings: Settings) -> ASGIApp:
     )
     for operation in (operation for section in SECTIONS for operation in section.operations):
         endpoint, name = operation.endpoint(backend), operation.function.__name__
-        api.add_api_route(operation.path, endpoint, methods=[operation.method], name=name)
+        methods = ["GET", "HEAD"] if operation.method == "GET" else [operation.method]
+        api.add_api_route(operation.path, endpoint, methods=methods, name=name)
     add_pages(api, openapi_document(SECTIONS, Keys(settings).required))
     app: ASGIApp = Guard(api, settings)
     if origins := allowed_origins(settings):

@@ -87,7 +87,7 @@ def _query_parameters(shape: type[Input]) -> list[dict[str, Any]]:
     parameters = []
     for name, schema in described["properties"].items():
         if "anyOf" in schema:  # a query string says null by leaving the parameter out
-            schema = schema["anyOf"][0] | {"description": schema.get("description", "")}
+            schema = {"description": schema.get("description", "")} | schema["anyOf"][0]
         parameter = {"name": name, "in": "query", "required": name in described["required"]}
         parameters.append(parameter | {"description": schema.pop("description", ""), "schema": schema})
     return parameters

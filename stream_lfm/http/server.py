@@ -75,6 +75,6 @@ def _config(factory: partial[ASGIApp], settings: Settings, workers: int) -> uvic
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=75,  # longer than load balancers keep idle connections
-        timeout_graceful_shutdown=int(settings.wait_timeout + 2 * settings.request_timeout) + 1,
+        timeout_graceful_shutdown=int(settings.wait_timeout + settings.publish_timeout) + 1,
         timeout_worker_healthcheck=60,  # a first start compiles kernels
     )

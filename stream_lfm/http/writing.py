@@ -32,7 +32,7 @@ class Written(msgspec.Struct):
 
 async def write(backend: Backend, request: Request, events: object, wait: bool) -> Response:
     key = request.headers.get("idempotency-key")
-    batch = await backend.in_thread("write", _checked, backend, events, key)
+    batch = await backend.in_thread("write", _checked, backend, events, key, time.monotonic())
     rejected = [RefusedEvent(int(one.position), one.kind, one.reason) for one in batch.rejects]
     for refused in rejected:
         REJECTED_EVENTS.labels(refused.kind).inc()
@@ -50,14 +50,16 @@ async def write(backend: Backend, request: Request, events: object, wait: bool) 
     return json_response(Written(len(batch), rejected, visible), 202 if wait and not visible else 200)
 
 
-def _checked(backend: Backend, events: object, key: str | None) -> EventBatch:
+def _checked(backend: Backend, events: object, key: str | None, asked_at: float) -> EventBatch:
     if not isinstance(events, list):
         raise HttpError(422, "the body must be a JSON array of events")
     if len(events) > MAX_EVENTS:
         raise HttpError(413, f"a request may hold {MAX_EVENTS:,} events, not {len(events):,}")
     if key is not None and not 0 < len(key) <= MAX_KEY_LENGTH:
         raise HttpError(422, f"Idempotency-Key must have 1 to {MAX_KEY_LENGTH} characters")
-    batch = EventDecoder(backend.settings, backend.feedback()).from_events(events, time.time_ns() // 1000)
+    batch = EventDecoder(backend.settings, backend.feedback(asked_at)).from_events(
+        events, time.time_ns() // 1000
+    )
     if key is not None:
         # The store counts an event_id once, so a retry may reach any server, and after any crash.
         prefix = blake2b(key.encode(), digest_size=12).hexdigest()

@@ -19,7 +19,10 @@ class HttpSettings:
         (), "Web origins whose pages may call the API, such as https://shop.example."
     )
     request_timeout: float = option(
-        2.0, "How long a request waits for Redis or Kafka before a 503.", duration=True, minimum=0.1
+        2.0, "How long a request waits for Redis before a 503.", duration=True, minimum=0.1
+    )
+    publish_timeout: float = option(
+        5.0, "How long a write waits for Kafka before a 503.", duration=True, minimum=0.1
     )
     wait_timeout: float = option(
         10.0, "How long ?wait=true waits for events to become visible.", duration=True, minimum=0

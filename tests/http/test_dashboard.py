@@ -46,7 +46,7 @@ def recommended(page):
 
 
 def test_a_rating_changes_the_list_through_kafka(kafka_settings, visit):
-    settings = replace(kafka_settings, wait_timeout=60, request_timeout=30)
+    settings = replace(kafka_settings, wait_timeout=60, publish_timeout=60)
     fill(settings)
     with consuming(settings), served(settings) as api:
         page = visit(api)
@@ -59,7 +59,7 @@ def test_a_rating_changes_the_list_through_kafka(kafka_settings, visit):
             page.locator("#found").get_by_label(f"Rate {genre} film 7 5").click()
             expect(page.locator("#outcome")).to_have_text(re.compile(r"visible in [\d.]+ m?s, through Kafka"))
             assert all(title.startswith(genre) for title in recommended(page).all_inner_texts()[:3])
-            expect(page.locator("#recommended .detail").first).to_have_text(f"Because of {genre} film 7 5★")
+            expect(page.locator("#recommended .detail").first).to_have_text(f"Because of {genre} film 7 (5★)")
             assert ratings_of(api, page.get_by_label("User", exact=True).input_value()) == {f"{genre}-7": 5}
         expect(page.get_by_role("img", name=re.compile("Freshness: .*median"))).to_be_visible()
         expect(page.get_by_role("img", name=re.compile("RMSE per iteration: .*rating head"))).to_be_visible()
@@ -70,7 +70,7 @@ def test_a_rating_changes_the_list_through_kafka(kafka_settings, visit):
 
 def test_markup_stays_text(kafka_settings, visit):
     fill(kafka_settings)
-    with consuming(kafka_settings), served(kafka_settings, wait_timeout=60, request_timeout=30) as api:
+    with consuming(kafka_settings), served(kafka_settings, wait_timeout=60, publish_timeout=60) as api:
         events = [
             {"op": "set_item", "item": f"Horror-{number}", "title": MARKUP, "tags": [MARKUP]}
             for number in range(20)
@@ -150,7 +150,7 @@ def test_a_page_of_another_origin_cannot_write(filled, api, browser):
         target = str(api.base_url.join("/v1/events"))
         with page.expect_response(target) as answer:
             page.evaluate(
-                "([url, body]) => fetch(url, {method: 'POST', mode: 'no-cors', body: new Blob([body])}).catch(() => {})",
+                "([url, text]) => fetch(url, {method: 'POST', mode: 'no-cors', body: new Blob([text])})",
                 [target, '[{"user": "intruder", "item": "i", "rating": 1}]'],
             )
         assert answer.value.status == 403

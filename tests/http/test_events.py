@@ -98,7 +98,7 @@ def test_a_late_retry_of_a_deletion_spares_newer_ratings(settings, path):
 
 
 def test_the_answer_comes_once_kafka_has_the_events(kafka_settings):
-    with served(kafka_settings, wait_timeout=0.2, request_timeout=30) as api:
+    with served(kafka_settings, wait_timeout=0.2, request_timeout=30, publish_timeout=60) as api:
         assert ok(api.post("/v1/events", json=[GOOD]))["visible"] is False
         assert len(consume_all(kafka_settings)) == 1
         unconsumed = api.post("/v1/events?wait=true", json=[GOOD])
@@ -108,7 +108,7 @@ def test_the_answer_comes_once_kafka_has_the_events(kafka_settings):
 
 
 def test_after_waiting_another_server_reflects_the_events(kafka_settings):
-    settings = replace(kafka_settings, wait_timeout=60, request_timeout=30, auto_retrain=False)
+    settings = replace(kafka_settings, wait_timeout=60, publish_timeout=60, auto_retrain=False)
     fill(settings)
     with consuming(settings), served(settings) as writer, served(settings) as reader:
         for number in range(20):

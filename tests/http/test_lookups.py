@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import msgspec
@@ -51,6 +52,15 @@ def test_answers_are_those_of_the_recommender(api, lfm, path):
     assert answer == as_json(SAME_AS_PYTHON[path](lfm))
     assert answer.get("items") or answer["reasons"]
     assert answer["source"] and answer["generation"] == lfm.status().generation
+
+
+def test_requests_that_arrive_together_each_get_their_own_list(api, lfm):
+    asked = [(f"Comedy-fan-{number}", 2 + number % 3 // 2) for number in range(120)] * 2
+    with ThreadPoolExecutor(40) as callers:
+        answers = list(
+            callers.map(lambda one: ok(api.get("/v1/users/{}/recommendations?n={}".format(*one))), asked)
+        )
+    assert answers == [as_json(lfm.recommend(*one)) for one in asked]
 
 
 def test_posted_lookups(api, lfm):

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
+from redis import Redis
 
 from stream_lfm.local.address import free_port
 from stream_lfm.local.redis_server import RedisServer
@@ -68,8 +69,15 @@ def test_a_hung_redis_holds_up_neither_health_checks_nor_a_queue(own, redis):
         wait_until(lambda: api.get(LIST).status_code == 200)
 
 
+def test_a_redis_that_refuses_writes_still_answers_every_lookup(own, redis):
+    with served(own) as api, ThreadPoolExecutor(16) as callers, Redis.from_url(redis.url) as admin:
+        admin.config_set("min-replicas-to-write", 1)
+        calls = [lambda: api.post("/v1/events", json=EVENTS), lambda: api.get(LIST)] * 50
+        assert list(callers.map(lambda call: call().status_code, calls)) == [503, 200] * 50
+
+
 def test_kafka_takes_events_while_redis_is_down(own, redis, kafka_servers):
-    settings = replace(own, kafka_servers=kafka_servers, request_timeout=30)
+    settings = replace(own, kafka_servers=kafka_servers, publish_timeout=60)
     with served(settings) as api:
         ok(api.get("/readyz"))
         redis.stop()

@@ -43,7 +43,7 @@ def test_all_three_roles_report_and_the_manual_lists_their_metrics(run_cli, kafk
             and retraining["stream_lfm_generation_age_seconds"] > 0
         )
 
-    with served(kafka_settings, request_timeout=30) as api:
+    with served(kafka_settings, request_timeout=30, publish_timeout=60) as api:
         ok(api.post("/v1/events", json=[{}, *ratings]))
         serving = wait_until(lambda: (found := scrape(api))["stream_lfm_topic_lag_events"] == 0 and found)
 

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from stream_lfm.http.answers import HttpError
+from stream_lfm.http.backend import Backend
 from stream_lfm.http.inputs import Id, TextId
 from stream_lfm.http.operations import Section
 from stream_lfm.http.routes.queries import ListOptions, Offset, Peers, Reasons, Window
@@ -48,12 +49,16 @@ class Lists(Struct):
 
 
 @section("GET", "/v1/users/{user}/recommendations")
-def recommend(lfm: Recommender, user: str, query: Wanted) -> Page[ScoredItem]:
+async def recommend(backend: Backend, user: str, query: Wanted) -> Page[ScoredItem]:
     """The best items that a user has not rated.
 
     An unknown user gets popular items. With a window, the items are those that similar users liked in it.
     """
-    return lfm.recommend(user, **query.keywords())
+    options = query.keywords()
+    if query.window is not None or query.reasons:
+        return await backend.run(lambda lfm: lfm.recommend(user, **options))
+    del options["window"], options["peers"], options["reasons"]
+    return await backend.batcher.recommend(user, options)
 
 
 @section("POST", "/v1/recommendations")

@@ -5,6 +5,7 @@ import { byId, html, show } from "./dom.js";
 import { age, clock, compact, count, duration, plural, precise } from "./format.js";
 
 const BEHIND_SECONDS = 10;
+const LEAST_POINTS = 15;
 
 const overTime = (options) => new Chart({ x: "time", formatX: clock, ...options });
 const throughput = overTime({
@@ -37,7 +38,10 @@ const accuracy = overTime({
 });
 byId("charts").append(...[throughput, lag, freshness, accuracy].map((chart) => chart.node));
 
-export function showCharts(status, points, generations) {
+export function showCharts(status, timeline, generations) {
+  // A system that has just started fills its charts, rather than their right edge.
+  const start = timeline.findIndex((point) => point.events_per_second !== null);
+  const points = timeline.slice(Math.max(Math.min(start, timeline.length - LEAST_POINTS), 0));
   const marks = generations.map(({ created, number }) => ({ x: created, label: `retrain ${number}` }));
   const absent = status.topic ? "No consumer has reported" : "No Kafka is set, so nothing is consumed";
   const quiet = status.consumers.length ? "No events in this period" : absent;

@@ -23,15 +23,18 @@ export function why({ reasons, peers }, scale) {
     return `Liked by ${names}${peers.length > 2 ? ` and ${plural(peers.length - 2, "other")}` : ""}`;
   }
   if (!reasons?.length) return "Popular now";
-  return `Because of ${reasons.map((reason) => `${nameOf(reason)} ${decimal(reason.rating)}${scale.unit}`).join(", ")}`;
+  const weighty = reasons.filter(({ contribution }) => contribution >= reasons[0].contribution / 3);
+  const names = weighty.map((reason) => `${nameOf(reason)} (${decimal(reason.rating)}${scale.unit})`);
+  return `Because of ${names.join(", ")}`;
 }
 
 /** How an item's place differs from that in the earlier list. */
 export function movement(item, place, earlier) {
   const from = earlier?.indexOf(item) ?? place;
   if (from === place) return null;
-  const [tone, text] = from < 0 ? ["series-0", "new"] : from > place ? ["good", `▲ ${from - place}`] : ["muted", `▼ ${place - from}`];
-  return html("span", { class: `pill move ${tone}` }, text);
+  const pill = (tone, text) => html("span", { class: `pill move ${tone}` }, text);
+  if (from < 0) return pill("series-0", "new");
+  return from > place ? pill("good", `▲ ${from - place}`) : pill("muted", `▼ ${place - from}`);
 }
 
 export function fillList(list, rows) {
