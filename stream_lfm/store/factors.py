@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.store.hashes import read_fields, scan
+from stream_lfm.store.hashes import ROWS_PER_CALL, read_fields, scan
 from stream_lfm.store.layout import Keys, Layout, Side, fields_of, keys_from
 from stream_lfm.store.servers import Servers
-
-_ROWS_PER_SCRIPT = 5_000
 
 
 class FactorRows(NamedTuple):
@@ -70,7 +68,7 @@ class Factors:
             cursor = None
             while cursor != b"0":
                 cursor, piece = self._servers.one(
-                    shard.script("stamps", [_name(generation, side)], cursor or 0)
+                    shard.script("stamps", [_name(generation, side)], cursor or 0, ROWS_PER_CALL)
                 )
                 packed.append(piece)
         table = np.frombuffer(b"".join(packed), "<i8").reshape(-1, 3)
@@ -100,7 +98,7 @@ class Factors:
             "forgotten",
             "names:user",
         ]
-        for start in range(0, len(packed), step := _ROWS_PER_SCRIPT * len(self._layout.shards)):
+        for start in range(0, len(packed), step := ROWS_PER_CALL * len(self._layout.shards)):
             piece = packed[start : start + step]
             self._servers.run(
                 shard.script(

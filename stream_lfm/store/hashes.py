@@ -7,7 +7,8 @@ import numpy as np
 from stream_lfm.store.layout import Keys, Layout, Shard, fields_of
 from stream_lfm.store.servers import Servers
 
-_SCAN_STEP = 10_000
+# Bulk work holds Redis for a millisecond or two at a time: a live batch may wait that long per round trip.
+ROWS_PER_CALL = 500
 
 
 def read_fields(servers: Servers, layout: Layout, name: str, keys: Keys) -> list[bytes | None]:
@@ -24,7 +25,7 @@ def scan(servers: Servers, shard: Shard, name: str, command: str = "HSCAN") -> I
     """A hash or sorted set in pieces. Redis may repeat a field in a later piece."""
     cursor = b"0"
     while True:
-        cursor, flat = servers.one(shard.call(command, name, cursor, "COUNT", _SCAN_STEP))
+        cursor, flat = servers.one(shard.call(command, name, cursor, "COUNT", ROWS_PER_CALL))
         yield as_dict(flat)
         if cursor == b"0":
             return

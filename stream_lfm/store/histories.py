@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from stream_lfm.store.feed import Head, head_call
 from stream_lfm.store.fold import Entries, fold
-from stream_lfm.store.hashes import read_all, read_fields
+from stream_lfm.store.hashes import ROWS_PER_CALL, read_all, read_fields
 from stream_lfm.store.layout import RECORD, Keys, Layout, Shard, Side, fields_of, keys_from
 from stream_lfm.store.segments import Segments, read_call
 from stream_lfm.store.servers import Servers
 
 _ENTRIES_PER_PIECE = 250_000
-_ROWS_PER_SCRIPT = 5_000
+_ENTRIES_PER_SCAN = 80_000  # one shard's, so one call's
 _TAIL_SLACK = 24
 
 
@@ -71,7 +71,7 @@ class Histories:
     ) -> Iterator[Segments]:
         """Every segment of a shard, or those of these keys; in pieces."""
         keys = self.keys(side, shard) if keys is None else keys
-        for places in pieces(self._measure(side, shard, keys)[:, 1]):
+        for places in pieces(self._measure(side, shard, keys)[:, 1], _ENTRIES_PER_SCAN):
             segments = Segments(side, keys[places], self._servers.one(read_call(shard, (side, keys[places]))))
             if compact:
                 self._compact(segments, np.full(len(places), shard.number), slack=0)
@@ -121,10 +121,10 @@ class Histories:
                     "measure",
                     [],
                     RECORD[side].itemsize,
-                    rows=shard.history_keys(side, keys[at : at + _ROWS_PER_SCRIPT]),
+                    rows=shard.history_keys(side, keys[at : at + ROWS_PER_CALL]),
                 )
             )
-            for at in range(0, len(keys), _ROWS_PER_SCRIPT)
+            for at in range(0, len(keys), ROWS_PER_CALL)
         ]
         return np.frombuffer(b"".join(replies), "<i8").reshape(-1, 2)
 
