@@ -40,7 +40,11 @@ class Side(NamedTuple):
     def of_items(cls, params: Params, rows: Rows, user_counts: NDArray[np.number]) -> "Side":
         """`user_counts` is the number of entries of each user that `rows.other` may name."""
         weights = entry_weights(params, rows.value, rows.time)
-        return cls(rows, weights, combined(activity_weights(params, user_counts).take(rows.other), weights))
+        if len(rows.other) < len(user_counts):  # a live batch must not cost more as users grow
+            activity = activity_weights(params, user_counts[rows.other])
+        else:
+            activity = activity_weights(params, user_counts).take(rows.other)
+        return cls(rows, weights, combined(activity, weights))
 
     def without_later(self, cut: int | None) -> "Side":
         """The side with no ranking weight on entries after this time, if one is given."""

@@ -23,7 +23,7 @@ from stream_lfm.update.growth import GrowthTrainer
 _INSPECT_SECONDS = 1.0
 # Work on waiting heavy rows, in entries: at most a few milliseconds at a time.
 _SPARE_PER_SECOND = 1_000_000
-_SPARE_AT_ONCE = 50_000
+_SPARE_AT_ONCE = 15_000
 _PREDICTIONS_AT_ONCE = 10_000
 _LARGEST_SURPRISE = 10.0  # in ordinary events
 
@@ -43,7 +43,7 @@ class Updater:
         self._refresher = Refresher(store)
         self._trainer = GrowthTrainer(store, settings)
         self._backlogs = {side: Backlog() for side in Side}
-        self._marked: set[int] = set()  # shards that may hold this writer's mark
+        self._marked = False  # whether shards may hold this writer's mark
         self._interrupted = False
         self._server_runs: list[str] | None = None
         self._inspected_at = -math.inf
@@ -89,7 +89,7 @@ class Updater:
         self._inspect()
         store, refresher = self._store, self._refresher
         events = store.ledger.prepare(batches)
-        self._marked.update(np.flatnonzero(np.bincount(events.shard)).tolist())
+        self._marked = True
         with self._guarded():
             written = store.ledger.write(events, refresher.writer)
             refresher.sync()
@@ -157,8 +157,8 @@ class Updater:
 
     def _unmark(self) -> None:
         if self._marked and not self._interrupted and not any(self._backlogs.values()):
-            self._store.writers.unmark(self._refresher.writer, self._marked)
-            self._marked.clear()
+            self._store.writers.unmark(self._refresher.writer)
+            self._marked = False
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
