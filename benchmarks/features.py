@@ -37,7 +37,7 @@ def _times(store: Deployment) -> Iterator[tuple[str, float]]:
     with Recommender(store.settings) as lfm:
         for name, lookup in _lookups(lfm).items():
             yield name, _median(lookup, store.events.shape[0])
-    with http_load._server(store.settings) as port:
+    with http_load.server(store.settings) as port:
         for path in (*(f"/v1/{query}" for query in _DASHBOARD), "/metrics"):
             url = f"http://127.0.0.1:{port}{path}"
             yield f"`GET {path}`", _median(lambda _, url=url: urlopen(url).read(), 1)

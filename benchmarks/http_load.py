@@ -1,15 +1,10 @@
 """HTTP lookups on workload W: their rate beside an empty endpoint's, and their latency under pressure.
 
-    STREAM_LFM_REDIS_URL=... STREAM_LFM_KAFKA_SERVERS=... python -m benchmarks.http_load [SCALE]
-
 Both measures take the settings of a store that holds W, with users and items named by their numbers.
 """
 
 import asyncio
 import json
-import os
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,11 +16,11 @@ import numpy as np
 import uvloop
 
 from benchmarks.comparison import Comparison
+from benchmarks.deployment import running
 from benchmarks.http_client import Client, Result
 from stream_lfm import Recommender
 from stream_lfm.log.publisher import Publisher
 from stream_lfm.settings import Settings
-from stream_lfm.settings.loading import PREFIX, load_settings
 
 CONNECTIONS = 64
 
@@ -43,12 +38,6 @@ class Phase(NamedTuple):
         p50, p99 = np.quantile(result.latencies, (0.5, 0.99))
         return cls(name, result.seconds, len(result.latencies), result.errors, p50, p99)
 
-    def __str__(self) -> str:
-        return (
-            f"{self.name}: {self.requests:,} lookups in {self.seconds:.1f} s, {self.errors} errors, "
-            f"p50 {self.p50 * 1e3:.1f} ms, p99 {self.p99 * 1e3:.1f} ms"
-        )
-
 
 def against_empty_endpoint(settings: Settings, seconds: float = 1.0, rounds: int = 3) -> Comparison:
     """Seconds per request of one server process, in each route's best round. The target ratio is 0.25."""
@@ -63,7 +52,7 @@ def against_empty_endpoint(settings: Settings, seconds: float = 1.0, rounds: int
             min(one.seconds / len(one.latencies) for one in route) for route in zip(*results, strict=True)
         ]
 
-    with _server(settings) as port:
+    with server(settings) as port:
         ours, empty = uvloop.run(measure(port))
     note = f"{1 / ours:,.0f} against {1 / empty:,.0f} requests/s, {CONNECTIONS} connections"
     return Comparison("HTTP recommendations", ours, "empty endpoint", empty, note)
@@ -75,8 +64,8 @@ def under_pressure(settings: Settings, rate: float = 500, burst: int = 200_000) 
     with (
         Recommender(settings) as lfm,
         Publisher(settings) as publisher,
-        _server(settings) as port,
-        _command(settings, "consume"),
+        server(settings) as port,
+        running(settings, "consume"),
     ):
         status, random = lfm.status(), np.random.default_rng(0)
         columns = random.integers((status.users, status.items, 5), size=(burst, 3)).tolist()
@@ -95,7 +84,7 @@ def under_pressure(settings: Settings, rate: float = 500, burst: int = 200_000) 
                 time.sleep(0.05)
 
         def retrain() -> None:
-            with _command(settings, "retrain", "--force") as process:
+            with running(settings, "retrain", "--force") as process:
                 if process.wait():
                     raise RuntimeError("the retrain failed")
             time.sleep(1)  # the server loads the new generation
@@ -121,39 +110,8 @@ def _lookups(settings: Settings) -> list[str]:
 
 
 @contextmanager
-def _command(settings: Settings, *arguments: str) -> Iterator[subprocess.Popen]:
-    names = ("redis_url", "namespace", "kafka_servers", "topic")
-    variables = {PREFIX + name.upper(): value for name in names if (value := getattr(settings, name))}
-    command = [sys.executable, "-m", "stream_lfm", *arguments, "--json", "--log-level", "warning"]
-    with subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-            process.communicate()
-
-
-@contextmanager
-def _server(settings: Settings) -> Iterator[int]:
-    with _command(settings, "serve", "--port", "0") as process:
+def server(settings: Settings) -> Iterator[int]:
+    with running(settings, "serve", "--port", "0") as process:
         url = json.loads(process.stdout.readline())["url"]
         urlopen(f"{url}/readyz").close()
         yield urlsplit(url).port
-
-
-def main(scale: float = 1.0) -> None:
-    from benchmarks.lookups import fill
-    from benchmarks.workload import shuffled
-
-    name = f"bench-http-{scale:g}"
-    settings = load_settings(namespace=name, topic=name)
-    with Recommender(settings) as lfm:
-        if not lfm.store.totals().ratings:
-            fill(lfm, shuffled(scale))
-    print(against_empty_endpoint(settings))
-    for phase in under_pressure(settings):
-        print(phase)
-
-
-if __name__ == "__main__":
-    main(*map(float, sys.argv[1:]))
