@@ -73,6 +73,7 @@ class Replicated(Setup):
         ask(primary, "CLIENT", "KILL", "TYPE", "replica")
         appended = appends(primary)
         wait_until(lambda: appends(primary) > appended + 50)
+        assert replication(replica)["master_link_status"] == "down"
         primary.kill()
         ask(replica, "CONFIG", "SET", "masterauth", PASSWORD)
         wait_until(lambda: replication(replica).get("role") == "master", 120)

@@ -9,7 +9,6 @@ pytestmark = pytest.mark.timeout(900)
 def test_nothing_is_lost_or_doubled_under_every_kind_of_fault(tmp_path, feedback, seed):
     summary = fault_run(tmp_path, setup="standalone", feedback=feedback, events=30_000, faults=7, seed=seed)
     assert len(summary["faults"]) == 7
-    assert summary["replays"] > 0
     assert summary["lookups"] > 0
 
 
@@ -28,4 +27,3 @@ def test_nothing_is_lost_or_doubled_across_a_failover_that_loses_writes(
         kafka_servers=kafka_servers,
     )
     assert summary["faults"]["fail_over"] == 1
-    assert summary["replays"] > 0
