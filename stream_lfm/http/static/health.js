@@ -44,7 +44,7 @@ export function showCharts(status, timeline, generations) {
   const points = timeline.slice(Math.max(Math.min(start, timeline.length - LEAST_POINTS), 0));
   const marks = generations.map(({ created, number }) => ({ x: created, label: `retrain ${number}` }));
   const absent = status.topic ? "No consumer has reported" : "No Kafka is set, so nothing is consumed";
-  const quiet = status.consumers.length ? "No events in this period" : absent;
+  const quiet = start < 0 ? absent : "Nothing measured in this period";
   throughput.update(points, marks, quiet);
   lag.update(points, marks, quiet);
   freshness.update(points, marks, quiet);
