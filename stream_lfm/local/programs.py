@@ -149,7 +149,11 @@ def _fetch_kafka(folder: Path) -> None:
     log.info("Fetching Apache Kafka %s with Maven into %s (first run only)", KAFKA_VERSION, _cache())
     (folder / "pom.xml").write_text(_POM)
     options = ["--batch-mode", "--strict-checksums", "-DincludeScope=runtime", "-DoutputDirectory=libs"]
+    # Maven's own repository is in the account's home, which a container's user may not have.
+    repository = folder / "repository"
+    options.append(f"-Dmaven.repo.local={repository}")
     run_tool([maven, *options, _COPY_JARS], folder, f"Maven could not fetch Kafka {KAFKA_VERSION}", env)
+    shutil.rmtree(repository)
 
 
 def _trust_options(folder: Path) -> list[str]:

@@ -99,5 +99,5 @@ def _container(image, ports, ready_line, variables):
 
     container = DockerContainer(image).with_envs(**variables).waiting_for(LogMessageWaitStrategy(ready_line))
     for inside, outside in ports.items():
-        container.with_bind_ports(inside, (HOST, outside))
+        container.ports[str(inside)] = (HOST, outside)  # with_bind_ports cannot keep a port on loopback
     return container
