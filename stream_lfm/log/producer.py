@@ -39,7 +39,7 @@ class Producer:
     def layout(self) -> Layout:
         """The layout as last seen; `append` keeps it fresh."""
         if self._layout is None:
-            self._layout = self._topic.ensure()
+            self._layout = self._usable_layout()
             self._layout_expires = time.monotonic() + _LAYOUT_SECONDS
         return self._layout
 
@@ -73,10 +73,16 @@ class Producer:
         self._topic.close()
         self._brokers.close()
 
+    def _usable_layout(self) -> Layout:
+        layout = self._topic.ensure()
+        if layout.name == self._settings.topic:
+            self._topic.refuse_compaction()
+        return layout
+
     def _refresh_layout(self, partitions: Mapping[int, object]) -> None:
         if time.monotonic() < self._layout_expires:
             return
-        before, self._layout = self._layout, self._topic.ensure()
+        before, self._layout = self._layout, self._usable_layout()
         self._layout_expires = time.monotonic() + _LAYOUT_SECONDS
         self._brokers.learn(self._layout.leaders)
         if before and before.id != self._layout.id:

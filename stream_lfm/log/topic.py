@@ -156,6 +156,14 @@ class Topic:
     def is_compacted(self) -> bool:
         return "compact" in self.config().get("cleanup.policy", "")
 
+    def refuse_compaction(self) -> None:
+        """For publishers of events, which are keyed by user."""
+        if self.is_compacted():
+            raise StreamLfmError(
+                f"topic {self.name!r} is compacted, so Kafka would keep one event per user: "
+                "set its cleanup.policy to delete, or use another topic"
+            )
+
     def coordinator(self, group: str) -> Address:
         with self._asking():
             found = self._brokers.ask_any(FindCoordinatorRequest(key=group, key_type=0, max_version=3))

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stream_lfm.errors import InputError, UnavailableError
+from stream_lfm.errors import InputError, StreamLfmError, UnavailableError
 from stream_lfm.events.decoder import EventDecoder
 from stream_lfm.local.kafka_server import KafkaServer
 from stream_lfm.log.brokers import Brokers
@@ -129,3 +129,10 @@ def test_outages(tmp_path):
             b"after",
             b"last",
         ]
+
+
+def test_a_compacted_topic_takes_no_events(kafka_settings):
+    kafka.create_topic(kafka_settings, cleanup_policy="compact")
+    with Publisher(kafka_settings) as publisher, pytest.raises(StreamLfmError, match="is compacted"):
+        publisher.send([b"user"], [b"event"])
+    assert kafka.consume_all(kafka_settings) == []

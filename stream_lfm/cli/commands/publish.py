@@ -8,7 +8,7 @@ import click
 from stream_lfm.cli.command import Call, command
 from stream_lfm.cli.file_options import Files, file_options
 from stream_lfm.cli.output import print_fields, progress
-from stream_lfm.errors import StreamLfmError, UsageError
+from stream_lfm.errors import UsageError
 
 
 @command("feedback", redis=False, kafka="required")
@@ -28,11 +28,7 @@ def publish(call: Call, file: str, rate: float | None, files: Files) -> None:
         raise UsageError("--rate must be a number above 0")
     settings = call.settings
     with Topic(settings) as topic:
-        if topic.is_compacted():  # also fails now if Kafka is down, not after reading a large file
-            raise StreamLfmError(
-                f"topic {topic.name!r} is compacted, so Kafka would keep one event per user: "
-                "set its cleanup.policy to delete, or use another topic"
-            )
+        topic.refuse_compaction()  # now, not after reading a large file; likewise if Kafka is down
     with ExitStack() as held:
         ratings = held.enter_context(files.open_ratings(file, settings, settings.feedback or "ratings"))
         items = held.enter_context(files.open_items(settings)) if files.items else None
