@@ -57,9 +57,9 @@ def restore(settings: Settings, path: Path, on_iteration: OnIteration | None = N
             if uneven := [layer for layer in layers if max(layer) > lowest]:
                 floors[source] = uneven
         store.servers.one(control.call("HSET", "description", "floors", msgspec.json.encode(floors)))
+        load_batches(store, settings, [], on_iteration=on_iteration)
         store.servers.one(control.call("HDEL", "description", "restoring"))
         store.sources.drop(_SOURCE)
-        load_batches(store, settings, [], on_iteration=on_iteration)
     return manifest
 
 

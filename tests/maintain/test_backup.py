@@ -111,3 +111,20 @@ def test_a_namespace_in_use_and_a_damaged_file_are_refused(settings, tmp_path):
         with pytest.raises(InputError, match="not a whole stream-lfm backup"):
             restore(elsewhere(settings), path)
     assert not Store.open(elsewhere(settings), create=False).exists
+
+
+def test_a_restore_that_is_killed_while_training_resumes(settings, tmp_path):
+    direct, events = Direct(settings, feedback="implicit"), random_events(0, 300)
+    direct.apply(events, 0)
+    backup(direct.store, tmp_path / "backup")
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        restore(elsewhere(settings), tmp_path / "backup", interrupt)
+    restore(elsewhere(settings), tmp_path / "backup")
+    restored = Direct(elsewhere(settings))
+    restored.assert_sound(plain_fold(events, implicit=True))
+    assert restored.store.generations.live()
+    assert restored.store.sources.visible() == {"log": 300}
