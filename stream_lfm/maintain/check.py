@@ -17,8 +17,6 @@ from stream_lfm.store.layout import Keys, Shard, Side
 from stream_lfm.store.pairs import Pairs
 from stream_lfm.store.store import Store
 
-_USERS_PER_READ = 2_000
-
 
 class Report(msgspec.Struct):
     ratings: int
@@ -96,10 +94,10 @@ class _Inspection:
             return  # the two sides differ until the erasure ends
 
         # The sides were read at different moments, so look again at what differs, at one instant.
-        suspects = sides[0].differences(sides[1])
+        suspects = sides[0].differences(sides[1], store.histories.implicit)
         users = np.unique(suspects.user)
-        for start in range(0, len(users), _USERS_PER_READ):
-            some = users[start : start + _USERS_PER_READ]
+        for places in store.histories.split(Side.USER, shard, users):
+            some = users[places]
             wrong = store.pairs.disagreements(
                 shard, some, np.unique(suspects.item[np.isin(suspects.user, some)])
             )

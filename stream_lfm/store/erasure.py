@@ -10,7 +10,8 @@ from stream_lfm.model.reshape import offsets
 from stream_lfm.store.feed import NO_KEYS
 from stream_lfm.store.fold import Entries, fold
 from stream_lfm.store.hashes import as_dict, read_all, remove_unchanged
-from stream_lfm.store.layout import Keys, Layout, Shard, keys_from
+from stream_lfm.store.histories import Histories
+from stream_lfm.store.layout import Keys, Layout, Shard, Side, keys_from
 from stream_lfm.store.pairs import PairEditor
 from stream_lfm.store.rejects import Rejects
 from stream_lfm.store.segments import Segments
@@ -18,25 +19,29 @@ from stream_lfm.store.servers import Servers
 
 
 class Erasure:
-    def __init__(self, servers: Servers, layout: Layout, editor: PairEditor, rejects: Rejects) -> None:
+    def __init__(
+        self, servers: Servers, layout: Layout, histories: Histories, editor: PairEditor, rejects: Rejects
+    ) -> None:
         self._servers = servers
         self._layout = layout
+        self._histories = histories
         self._editor = editor
         self._rejects = rejects
 
     def erase_forgotten(self) -> tuple[Keys, Keys]:
         """Finish every `forget_user` that has been applied. Returns the users and items to solve again."""
-        users, items = [NO_KEYS], [NO_KEYS]
         replies = self._servers.run([shard.call("HGETALL", "erasing") for shard in self._layout.shards])
-        for shard, reply in zip(self._layout.shards, replies, strict=True):
-            if pending := as_dict(reply):
-                self._rejects.remove_about({value[8:].decode() for value in pending.values()})
-                users.append(keys_from(list(pending)))
-                items.append(
-                    self._erase(shard, users[-1], keys_from([value[:8] for value in pending.values()]))
-                )
+        by_shard = [as_dict(reply) for reply in replies]
+        if names := {value[8:].decode() for pending in by_shard for value in pending.values()}:
+            self._rejects.remove_about(names)
+        items = [NO_KEYS]
+        for shard, pending in zip(self._layout.shards, by_shard, strict=True):
+            if pending:
+                users, until = keys_from(list(pending)), keys_from([value[:8] for value in pending.values()])
+                for places in self._histories.split(Side.USER, shard, users):
+                    items.append(self._erase(shard, users[places], until[places]))
                 remove_unchanged(self._servers, shard, "erasing", pending)
-        return np.concatenate(users), np.concatenate(items)
+        return keys_from([key for pending in by_shard for key in pending]), np.concatenate(items)
 
     def markers(self, shard: Shard) -> dict[bytes, bytes]:
         """For each forgotten user's key: the time it covers, then when it was stored (microseconds)."""

@@ -43,7 +43,6 @@ def as_dict(flat: list[bytes]) -> dict[bytes, bytes]:
 
 
 def remove_unchanged(servers: Servers, shard: Shard, name: str, fields: dict[bytes, bytes]) -> None:
-    if fields:
-        servers.one(
-            shard.script("remove_unchanged", [name], *(value for pair in fields.items() for value in pair))
-        )
+    flat = [value for pair in fields.items() for value in pair]
+    for start in range(0, len(flat), step := 2 * ROWS_PER_CALL):
+        servers.one(shard.script("remove_unchanged", [name], *flat[start : start + step]))

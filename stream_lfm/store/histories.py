@@ -71,11 +71,15 @@ class Histories:
     ) -> Iterator[Segments]:
         """Every segment of a shard, or those of these keys; in pieces."""
         keys = self.keys(side, shard) if keys is None else keys
-        for places in pieces(self._measure(side, shard, keys)[:, 1], _ENTRIES_PER_SCAN):
+        for places in self.split(side, shard, keys):
             segments = Segments(side, keys[places], self._servers.one(read_call(shard, (side, keys[places]))))
             if compact:
                 self._compact(segments, np.full(len(places), shard.number), slack=0)
             yield segments
+
+    def split(self, side: Side, shard: Shard, keys: Keys) -> list[NDArray[np.intp]]:
+        """Places of these keys, in runs whose segments one call can read or rewrite."""
+        return pieces(self._measure(side, shard, keys)[:, 1], _ENTRIES_PER_SCAN)
 
     def compact(self, side: Side, shard: Shard) -> None:
         deque(self.scan(side, shard, compact=True), maxlen=0)

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.store.fold import Entries
+from stream_lfm.store.histories import Histories
 from stream_lfm.store.layout import Keys, Shard, Side
 from stream_lfm.store.segments import Purpose, Segments, read_call
 from stream_lfm.store.servers import Servers
 
-_ITEMS_PER_READ = 5_000
+_SUM_SLACK = 0.05  # where large amounts cancel out, the item side's float32 rounding is all that is left
 
 # Given users' segments: the entries to keep, and the items of what is dropped.
 Filter = Callable[[Segments], tuple[Entries, Keys]]
@@ -44,14 +45,15 @@ class Pairs(NamedTuple):
     def take(self, places: NDArray[Any]) -> "Pairs":
         return Pairs(*(column[places] for column in self))
 
-    def differences(self, others: "Pairs") -> "Pairs":
+    def differences(self, others: "Pairs", implicit: bool) -> "Pairs":
         """The entries of either that have no equal in the other."""
         both = Pairs.joined(self, others)
         mine = np.arange(len(both.user)) < len(self.user)
         # Keys are uniform hashes, so one mixed value brings equal pairs together in a single sort.
         order = np.argsort(both.user * 31 + both.item + both.deleted)
         both, mine = both.take(order), mine[order]
-        equal = (mine[1:] != mine[:-1]) & np.isclose(both.value[1:], both.value[:-1], rtol=1e-4, atol=1e-30)
+        slack = _SUM_SLACK if implicit else 1e-30
+        equal = (mine[1:] != mine[:-1]) & np.isclose(both.value[1:], both.value[:-1], rtol=1e-4, atol=slack)
         for column in both[:4]:
             equal &= column[1:] == column[:-1]
         matched = np.zeros(len(order), bool)
@@ -61,23 +63,26 @@ class Pairs(NamedTuple):
 
 
 class PairEditor:
-    def __init__(self, servers: Servers, implicit: bool) -> None:
+    def __init__(self, servers: Servers, histories: Histories) -> None:
         self._servers = servers
-        self.implicit = implicit
+        self._histories = histories
+        self.implicit = histories.implicit
 
     def disagreements(self, shard: Shard, users: Keys, items: Keys) -> Pairs:
-        """Where the two sides differ for these users and items, seen at one instant."""
-        user_side, item_side = self._read(shard, users, items)
-        truth, derived = self.pairs(user_side), self.pairs(item_side)
-        return truth.take(np.isin(truth.item, items)).differences(derived.take(np.isin(derived.user, users)))
+        """Where the two sides differ for these users and items, each pair's seen at one instant."""
+        found = [Pairs.none()]
+        for places in self._histories.split(Side.ITEM, shard, items):
+            truth, derived = map(self.pairs, self._read(shard, users, items[places]))
+            truth = truth.take(np.isin(truth.item, items[places]))
+            found.append(truth.differences(derived.take(np.isin(derived.user, users)), self.implicit))
+        return Pairs.joined(*found)
 
     def copy_to_items(
         self, shard: Shard, users: Keys, items: Keys, keep: Filter | None = None, purpose: Purpose = "correct"
     ) -> None:
         """Make these items' entries for these users what the users' own histories say."""
-        for start in range(0, len(items), _ITEMS_PER_READ):
-            piece = items[start : start + _ITEMS_PER_READ]
-            while not self._try_copy(shard, users, np.sort(piece), keep, purpose):
+        for places in self._histories.split(Side.ITEM, shard, items):
+            while not self._try_copy(shard, users, np.sort(items[places]), keep, purpose):
                 pass
 
     def drop(self, shard: Shard, users: Keys, keep: Filter, purpose: Purpose) -> Keys:

@@ -3,7 +3,9 @@
 import json
 import re
 import time
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
+from itertools import chain
 
 import msgspec
 
@@ -13,6 +15,7 @@ from stream_lfm.store.servers import Servers
 
 BYTE_LIMIT = 64 << 20  # over all shards
 RAW_LIMIT = 64 << 10
+_WORD = re.compile(rb"[0-9A-Za-z]+")
 
 
 class StoredReject(msgspec.Struct, frozen=True, array_like=True):
@@ -25,6 +28,9 @@ class StoredReject(msgspec.Struct, frozen=True, array_like=True):
     time: int  # the record's own, in microseconds
     user: str | None
     stored_at: float  # seconds
+
+
+_decode = msgspec.msgpack.Decoder(StoredReject).decode
 
 
 def encode(source: str, reject: Reject) -> bytes:
@@ -50,31 +56,42 @@ class Rejects:
 
     def read(self, newest: int | None = None) -> list[StoredReject]:
         """All of them, or the newest so many; oldest first."""
-        everything = [reject for held in self._by_shard(newest) for reject in held]
+        calls = [shard.call("LRANGE", "rejects", -(newest or 0), -1) for shard in self._layout.shards]
+        everything = [_decode(entry) for held in self._servers.run(calls) for entry in held]
         everything.sort(key=lambda reject: (round(reject.stored_at), reject.source, reject.position))
         return everything[-newest:] if newest else everything
 
     def remove(self, rejects: Collection[StoredReject]) -> None:
-        unwanted = set(rejects)
-        for shard, held in zip(self._layout.shards, self._by_shard(None), strict=True):
-            if entries := [msgspec.msgpack.encode(reject) for reject in held if reject in unwanted]:
-                self._servers.one(shard.script("remove_rejects", ["state", "rejects"], *entries))
+        self._remove_where(set(rejects).__contains__)
 
     def remove_about(self, users: Collection[str]) -> None:
         """Remove these users' rejects, and unreadable ones in which one of their ids appears."""
-        spellings = {
-            spelling for user in users for spelling in (user.encode(), json.dumps(user)[1:-1].encode())
-        }
-        mention = re.compile(rb"(?<![0-9A-Za-z])(?:%b)(?![0-9A-Za-z])" % b"|".join(map(re.escape, spellings)))
-        theirs = [
-            reject
-            for reject in self.read()
-            if (mention.search(reject.raw) if reject.user is None else reject.user in users)
-        ]
-        if theirs:
-            self.remove(theirs)
+        mentions = _mention_of(users)
+        self._remove_where(
+            lambda reject: mentions(reject.raw) if reject.user is None else reject.user in users
+        )
 
-    def _by_shard(self, newest: int | None) -> list[list[StoredReject]]:
-        calls = [shard.call("LRANGE", "rejects", -(newest or 0), -1) for shard in self._layout.shards]
-        decoder = msgspec.msgpack.Decoder(StoredReject)
-        return [[decoder.decode(entry) for entry in reply] for reply in self._servers.run(calls)]
+    def _remove_where(self, unwanted: Callable[[StoredReject], bool]) -> None:
+        for shard in self._layout.shards:
+            held = self._servers.one(shard.call("LRANGE", "rejects", 0, -1))
+            if entries := [entry for entry in held if unwanted(_decode(entry))]:
+                self._servers.one(shard.script("remove_rejects", ["state", "rejects"], *entries))
+
+
+def _mention_of(ids: Collection[str]) -> Callable[[bytes], bool]:
+    """Finds any of these ids, except inside a longer word. A search costs no more for many ids."""
+    spellings = {spelling for one in ids for spelling in (one.encode(), json.dumps(one)[1:-1].encode())}
+    words = {spelling: _WORD.findall(spelling) or [b""] for spelling in spellings}
+    uses = Counter(chain.from_iterable(words.values()))
+    by_rarest_word = defaultdict(list)
+    for spelling, its_words in words.items():
+        by_rarest_word[min(its_words, key=uses.__getitem__)].append(spelling)
+
+    def mentions(raw: bytes) -> bool:
+        return any(
+            spelling in raw and re.search(rb"(?<![0-9A-Za-z])%b(?![0-9A-Za-z])" % re.escape(spelling), raw)
+            for word in by_rarest_word.keys() & {b"", *_WORD.findall(raw)}
+            for spelling in by_rarest_word[word]
+        )
+
+    return mentions

@@ -157,5 +157,5 @@ class Store:
         self.generations = Generations(servers, layout)
         self.feed = Feed(servers, layout)
         self.writers = Writers(servers, layout)
-        self.pairs = PairEditor(servers, implicit)
-        self.erasure = Erasure(servers, layout, self.pairs, self.rejects)
+        self.pairs = PairEditor(servers, self.histories)
+        self.erasure = Erasure(servers, layout, self.histories, self.pairs, self.rejects)

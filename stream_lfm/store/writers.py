@@ -1,10 +1,10 @@
 """Marks left by writers whose events may not all have been solved for yet.
 
 The apply script sets a writer's mark with its events, and the writer removes it once every row is
-solved. So a mark that outlives its writer is all that recovery needs to find.
+solved. So a mark that outlives its writer is all that recovery needs to find. A source's batch marks
+every shard, so one that loses solved rows in a failover also gets the mark back.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from stream_lfm.store.hashes import as_dict, remove_unchanged
@@ -32,8 +32,8 @@ class Writers:
     def mark(self, writer: str) -> None:
         self._servers.one(self._layout.control.script("mark_writer", ["writers"], writer))
 
-    def unmark(self, writer: str, shards: Iterable[int]) -> None:
-        self._servers.run([self._layout.shards[number].call("HDEL", "writers", writer) for number in shards])
+    def unmark(self, writer: str) -> None:
+        self._servers.run([shard.call("HDEL", "writers", writer) for shard in self._layout.shards])
 
     def clear(self, marks: Marks) -> None:
         """Remove marks that a catch-up has made good, unless their writers have written since."""

@@ -5,7 +5,7 @@ import pytest
 
 from stream_lfm.maintain.check import check
 from stream_lfm.store.layout import Side, key_of
-from tests.support.direct import Direct, random_events
+from tests.support.direct import Direct, random_events, rate
 from tests.support.plain_fold import plain_fold
 
 EVENTS = random_events(0, 600, deletes=0.05)
@@ -89,3 +89,9 @@ def test_the_command_exits_1_on_damage(settings, run_cli):
     direct.store.servers.run(lose_item_history(direct.store, None))
     assert "check --repair" in run_cli("check", settings=settings, code=1).stderr
     assert run_cli.json("check", "--repair", settings=settings)["ok"]
+
+
+def test_implicit_amounts_that_cancel_out_are_not_damage(settings):
+    direct = Direct(settings, feedback="implicit")
+    direct.ingest(*(rate("u", "a", amount) for amount in (1299.99, 5.01, -1305)), rate("u", "b", 1))
+    assert check(direct.store, direct.settings).damage == {}

@@ -1,9 +1,12 @@
+import json
 import struct
 
 import pytest
 
 from stream_lfm.retrain.run import retrain, rollback
+from stream_lfm.store import histories
 from stream_lfm.store.layout import Side, key_of
+from stream_lfm.store.segments import Segments
 from tests.support.direct import START, Direct, delete, forget, random_events, rate
 from tests.support.plain_fold import plain_fold
 
@@ -79,3 +82,30 @@ def test_markers_expire_by_when_they_were_stored(settings):
     assert traces(direct) == set()
     direct.assert_sound(plain_fold(others))
     assert direct.ingest(rate("gone", "i1", 1)).applied == 1
+
+
+def test_many_users_are_forgotten_at_once_with_their_rejects_only(settings):
+    direct, count = Direct(settings), 3_000
+    names = [f"user-{number}" for number in range(count)] + ["名前", 'a"b', "..."]
+    direct.ingest(*(rate(name, "a", 1) for name in names), *({"who": name} for name in names))
+    direct.ingest(*(forget(name, 1) for name in names[:100] + names[200:]))
+    assert {json.loads(reject.raw)["who"] for reject in direct.store.rejects.read()} == set(names[100:200])
+    assert direct.store.totals().rejected == 100
+    direct.assert_sound({(name, "a"): (1, START) for name in names[100:200]})
+
+
+def test_erasing_a_fan_of_popular_items_rewrites_them_a_few_at_a_time(settings, monkeypatch):
+    direct, others = Direct(settings, shards=1), random_events(0, 6_000, users=200)
+    direct.ingest(*others, *(rate(USER, f"i{number}", 5) for number in range(40)))
+    rewrite_call, sizes = Segments.rewrite_call, []
+
+    def measured(segments, *arguments):
+        sizes.extend([len(segments.records)] * (arguments[-1] == "correct"))
+        return rewrite_call(segments, *arguments)
+
+    monkeypatch.setattr(histories, "_ENTRIES_PER_SCAN", 500)
+    monkeypatch.setattr(Segments, "rewrite_call", measured)
+    direct.ingest(forget(USER, 100))
+    assert max(sizes) < 1_000
+    assert traces(direct) == {"forgotten"}
+    direct.assert_sound(plain_fold(others))

@@ -108,3 +108,13 @@ def test_each_catalogue_field_keeps_its_latest_value(settings):
     set_item(1, title="Heat", tags=["Crime"], available=True)
     set_item(0, title="Older")
     assert direct.store.catalog.read() == {key_of("a"): ("a", "Heat", ("Crime",), False)}
+
+
+def test_event_ids_that_expire_together_go_a_few_with_each_write(settings):
+    direct = Direct(settings, shards=1, event_id_memory=0)
+    direct.apply([rate("u", "a", 1, event_id=str(number)) for number in range(2_500)], 0)
+    left = []
+    for position in range(2_500, 2_503):
+        direct.apply([rate("u", "a", 1)], position)
+        left.append(direct.store.servers.one(direct.store.layout.control.call("ZCARD", "seen")))
+    assert left == [1_500, 500, 0]

@@ -146,3 +146,19 @@ def test_a_mirror_follows_changes_and_knows_when_it_has_fallen_behind(settings, 
     direct.ingest(rate("u1", "i1", 5, LATER))
     direct.ingest(rate("u1", "i2", 5, LATER))
     assert mirror.follow(feed.head()) is None
+
+
+def test_a_batch_with_nothing_new_becomes_visible_after_its_worker_died(settings):
+    direct, repeated = Direct(settings), rate("u", "a", 1, event_id="once")
+    direct.apply([repeated], 0)
+    direct.updater.flush()
+    direct.write_and_die([repeated], 1)
+    Direct(settings).updater.recover()
+    assert direct.store.sources.visible() == {"log": 2}
+
+
+def test_a_worker_that_wakes_late_hides_nothing_that_was_visible(settings):
+    direct, late, events = Direct(settings), Direct(settings), random_events(0, 20)
+    direct.apply(events, 0)
+    late.apply(events[:10], 0)
+    assert direct.store.sources.visible() == {"log": 20}

@@ -103,19 +103,17 @@ end
 for _, entry in ipairs(reject_entries) do push_capped(rejects, entry, state, 'reject_bytes', tonumber(reject_limit)) end
 if reject_count ~= '0' then redis.call('HINCRBY', state, 'rejected', reject_count) end
 
-if token ~= '' or #event_ids > 0 then
-  redis.call('ZREMRANGEBYSCORE', seen, '-inf', now / 1e6)
-  if token ~= '' then redis.call('ZADD', seen, now / 1e6 + token_seconds, token) end
-  for _, id in ipairs(event_ids) do redis.call('ZADD', seen, now / 1e6 + id_seconds, id) end
-end
+-- A loaded file's ids expire together, and dropping millions at once would hold Redis for seconds.
+local expired = math.min(redis.call('ZCOUNT', seen, '-inf', now / 1e6), 1000 + #event_ids)
+if expired > 0 then redis.call('ZREMRANGEBYRANK', seen, 0, expired - 1) end
+if token ~= '' then redis.call('ZADD', seen, now / 1e6 + token_seconds, token) end
+for _, id in ipairs(event_ids) do redis.call('ZADD', seen, now / 1e6 + id_seconds, id) end
 
 for at = 1, #sources do redis.call('HSET', positions, sources[at], ends[at]) end
 
-if event_count ~= '0' then
-  redis.call('HINCRBY', state, 'events', event_count)
-  -- Until the writer removes this, others know that some rows may still need solving.
-  redis.call('HSET', writers, writer, digits(now))
-end
+if event_count ~= '0' then redis.call('HINCRBY', state, 'events', event_count) end
+-- Until the writer removes this, others know that the batch may still need solving and announcing.
+if event_count ~= '0' or #sources > 0 then redis.call('HSET', writers, writer, digits(now)) end
 local clock = redis.call('HGET', state, 'clock')
 if latest ~= '' and (not clock or tonumber(latest) > tonumber(clock)) then redis.call('HSET', state, 'clock', latest) end
 return {'applied'}

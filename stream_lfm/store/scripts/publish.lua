@@ -10,5 +10,7 @@ local previous = redis.call('HGET', control, 'head') or string.rep('\0', 16)
 local head = struct.pack('<i8', int64(previous) + 1) .. nonce
 push_capped(feed, previous .. entry, control, 'feed_bytes', limit)
 redis.call('HSET', control, 'head', head)
-for at = 1, #sources do redis.call('HSET', visible, sources[at], ends[at]) end
+for at, position in ipairs(read_all('HMGET', visible, sources)) do
+  if tonumber(ends[at]) > tonumber(position or -1) then redis.call('HSET', visible, sources[at], ends[at]) end
+end
 return {previous, head}
