@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_lfm.errors import StreamLfmError
 from stream_lfm.model.reshape import offsets
 from stream_lfm.model.rows import Rows
 from stream_lfm.model.train import train
+from stream_lfm.refresh.catch_up import catch_up
+from stream_lfm.refresh.refresher import Refresher
 from stream_lfm.retrain.engine import Built, Job, TrainedUsers
 from stream_lfm.store.ahead import ahead
 from stream_lfm.store.factors import FactorRows
@@ -17,6 +20,25 @@ from stream_lfm.store.key_index import KeyIndex
 from stream_lfm.store.layout import Keys, Shard, Side
 from stream_lfm.store.mirror import as_rows
 from stream_lfm.store.store import Store
+
+
+def survey_items(job: Job) -> tuple[KeyIndex, NDArray[np.int64], NDArray[np.int64]]:
+    """The items, numbered as in the live mirror, with each one's version and size.
+
+    Call it before reading the ratings, so that an item rated meanwhile counts as stale.
+    """
+    store = job.store
+    surveyed, surveyed_versions, surveyed_sizes = store.histories.survey(Side.ITEM)
+    # An erasure changes the items first, so these versions may cover one that the users do not show yet.
+    if len(store.erasure.erase_forgotten()[0]):
+        catch_up(Refresher(store))
+    items = KeyIndex()
+    if job.live:
+        items.add(job.live.index.keys)
+    numbers = items.add(surveyed)
+    versions, sizes = np.ones(len(items), np.int64), np.zeros(len(items), np.int64)
+    versions[numbers], sizes[numbers] = surveyed_versions, surveyed_sizes
+    return items, versions, sizes
 
 
 def read_users(store: Store, shard: Shard, keys: Keys | None = None) -> Iterator[History]:
@@ -28,19 +50,13 @@ def read_users(store: Store, shard: Shard, keys: Keys | None = None) -> Iterator
 
 def train_locally(job: Job) -> Built:
     store = job.store
-    # Before the ratings are read, so that an item rated meanwhile counts as stale.
-    surveyed, surveyed_versions, _ = store.histories.survey(Side.ITEM)
-    items = KeyIndex()
-    if job.live:
-        items.add(job.live.index.keys)
-    surveyed_numbers = items.add(surveyed)
+    items, item_versions, _ = survey_items(job)
     users, ratings = _read_ratings(store, items)
 
     previous = job.live.table if job.live else None
     trained = train(ratings, len(items), store.feedback, job.settings, previous, job.on_iteration)
 
-    item_versions = np.ones(len(items), np.int64)
-    item_versions[surveyed_numbers] = surveyed_versions
+    item_versions = np.pad(item_versions, (0, len(items) - len(item_versions)), constant_values=1)
     item_counts = np.zeros(len(items), np.int64)
     np.add.at(item_counts, ratings.other, 1)
     user_rows = FactorRows(users.keys, users.versions, np.diff(ratings.indptr), trained.user_rows)

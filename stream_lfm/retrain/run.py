@@ -4,7 +4,7 @@ import logging
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from stream_lfm.retrain import gate
 from stream_lfm.retrain.engine import Engine, Job, OnIteration
 from stream_lfm.retrain.local import train_locally
 from stream_lfm.settings.model import ModelSettings
-from stream_lfm.store.generations import Generation
+from stream_lfm.store.generations import Generation, LeaseLostError
 from stream_lfm.store.mirror import Mirror
 from stream_lfm.store.store import Store
 
@@ -78,15 +78,29 @@ def build_and_switch(
     engine: Engine = train_locally,
     force: bool = False,
 ) -> Generation:
-    started = time.time()
     store.attach(create=True)
-    store.erasure.erase_forgotten()
     if not has_ratings(store):
         raise StreamLfmError(f"namespace {store.settings.namespace!r} has no ratings to train on")
-    generations = store.generations
-    generations.collect(token)
+    store.generations.collect(token)
     store.erasure.expire_markers(store.settings.deletion_memory)
+    try:
+        return _build_and_switch(store, token, settings, trigger, on_iteration, engine, force)
+    finally:
+        # Also after a failure: half a generation could keep Redis full, and events out.
+        with suppress(UnavailableError, LeaseLostError):  # then the next retrain collects
+            store.generations.collect(token)
 
+
+def _build_and_switch(
+    store: Store,
+    token: str,
+    settings: ModelSettings,
+    trigger: Trigger,
+    on_iteration: OnIteration | None,
+    engine: Engine,
+    force: bool,
+) -> Generation:
+    started, generations = time.time(), store.generations
     events = store.totals().events
     live = Mirror.load(store)
     if live and not generations.all_are(live.generation.id, "complete"):
@@ -134,7 +148,6 @@ def build_and_switch(
 def _refuse(store: Store, token: str, reason: str, record: Generation | None, events: int) -> None:
     retrain_at = max(store.generations.pointers().retrain_at, store.totals().ratings * 5 // 4 + 1)
     store.generations.switch(token, record, retrain_at=retrain_at, trained_events=events)
-    store.generations.collect(token)
     raise RetrainRefusedError(f"the new generation was not promoted: {reason}")
 
 
@@ -154,8 +167,7 @@ def _switch(refresher: Refresher, token: str, record: Generation, events: int, b
     )
     refresher.unpin()
     (recover if has_abandoned_work(refresher) else catch_up)(refresher)
-    store.writers.unmark(refresher.writer, [store.layout.control.number])
-    store.generations.collect(token)
+    store.writers.unmark(refresher.writer)
 
 
 def _outgrown_at(ratings: int, record: Generation) -> int:

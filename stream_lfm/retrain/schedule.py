@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 
-from stream_lfm.errors import RetrainRefusedError, UnavailableError
+from stream_lfm.errors import RetrainRefusedError, StoreFullError, UnavailableError
 from stream_lfm.retrain.engine import Engine, OnIteration
 from stream_lfm.retrain.local import train_locally
 from stream_lfm.retrain.run import build_and_switch, has_ratings
@@ -31,6 +31,7 @@ class Schedule:
         self._seconds = seconds
         self._on_iteration = on_iteration
         self._engine = engine
+        self._not_before = 0.0
         self.ready = threading.Event()  # set while Redis answers
         self.store: Store | None = None
 
@@ -41,23 +42,25 @@ class Schedule:
                 try:
                     self._turn()
                     waiting = False
+                except (RetrainRefusedError, LeaseLostError, StoreFullError) as error:
+                    log.warning("Retrain: %s.", error)
+                    self._not_before = time.monotonic() + self._seconds
                 except UnavailableError as error:
                     self.ready.clear()
                     if not waiting:
                         log.warning("%s. Retraining waits for it.", str(error).rstrip("."))
                     waiting = True
-                except (RetrainRefusedError, LeaseLostError) as error:
-                    log.warning("Retrain: %s.", error)
                 stop.wait(min(self._seconds / 4, _LONGEST_PAUSE))
         finally:
             if self.store:
                 self.store.close()
 
     def _turn(self) -> None:
-        self.store = store = self.store or Store.open(self._settings)
+        self.store = store = self.store or Store.open(self._settings, create=False)
+        store.attach(create=False)  # the first writer decides the namespace's feedback and shards
         due = self._is_due(store)
         self.ready.set()
-        if due:
+        if due and time.monotonic() >= self._not_before:
             with store.generations.lease() as token:
                 if token and self._is_due(store):
                     made = build_and_switch(

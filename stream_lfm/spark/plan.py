@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stream_lfm.model.reshape import offsets
 from stream_lfm.retrain.engine import Job
-from stream_lfm.store.key_index import KeyIndex
+from stream_lfm.retrain.local import survey_items
 from stream_lfm.store.layout import Keys, Side, shard_numbers
 
 _ENTRIES_PER_BLOCK = 5_000_000  # 80 MB
@@ -34,15 +34,8 @@ def make_plan(job: Job, blocks: int | None, cores: int) -> Plan:
     store = job.store
     # Users first: then every rating that a user's stamp covers is of an item that has a number.
     users, user_versions, user_sizes = store.histories.survey(Side.USER)
-    surveyed, surveyed_versions, surveyed_sizes = store.histories.survey(Side.ITEM)
+    items, item_versions, item_sizes = survey_items(job)
     order = np.argsort(shard_numbers(users, len(store.layout.shards)), kind="stable")
-
-    items = KeyIndex()
-    if job.live:
-        items.add(job.live.index.keys)
-    numbers = items.add(surveyed)
-    item_versions, item_sizes = np.ones(len(items), np.int64), np.zeros(len(items), np.int64)
-    item_versions[numbers], item_sizes[numbers] = surveyed_versions, surveyed_sizes
 
     blocks = blocks or cores * (int(user_sizes.sum()) // (cores * _ENTRIES_PER_BLOCK + 1) + 1)
     return Plan(

@@ -4,17 +4,16 @@ import logging
 import threading
 import time
 
-from stream_lfm.errors import RetrainRefusedError, StreamLfmError
+from stream_lfm.errors import StreamLfmError, UnavailableError
 from stream_lfm.retrain.run import build_and_switch, turn
 from stream_lfm.settings import Settings
 from stream_lfm.settings.model import ModelSettings
-from stream_lfm.store.generations import LeaseLostError
 from stream_lfm.store.store import Store
 
 log = logging.getLogger(__name__)
 
 _INLINE_RATINGS = 200_000  # a larger store is retrained beside the stream
-_PAUSE_AFTER_FAILURE = 10.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 10.0, 600.0  # after failures
 
 
 class GrowthTrainer:
@@ -23,6 +22,7 @@ class GrowthTrainer:
         self._settings = settings
         self._thread: threading.Thread | None = None
         self._not_before = 0.0
+        self._pause = _FIRST_PAUSE
 
     def check(self, *, for_losses: bool = False) -> None:
         """`for_losses` also asks each shard whether it still has the live generation."""
@@ -34,7 +34,7 @@ class GrowthTrainer:
         if ratings <= _INLINE_RATINGS:
             self._retrain()
         else:
-            self._thread = threading.Thread(target=self._retrain_beside, name="retrain", daemon=True)
+            self._thread = threading.Thread(target=self._retrain, name="retrain", daemon=True)
             self._thread.start()
 
     def wait(self) -> None:
@@ -49,23 +49,18 @@ class GrowthTrainer:
         return self._settings.auto_retrain and ratings >= pointers.retrain_at
 
     def _retrain(self) -> None:
-        generations = self._store.generations
-        # With a generation serving, someone else's retrain will do; with none, wait to see one.
-        with generations.lease() if generations.pointers().live else turn(self._store) as token:
-            if token and self._is_needed(self._store.totals().ratings, for_losses=True):
-                live = generations.live()
-                settings = ModelSettings(**live.settings) if live else self._settings
-                try:
-                    build_and_switch(self._store, token, settings, "growth")
-                except (RetrainRefusedError, LeaseLostError) as error:
-                    self._back_off(error)
-
-    def _retrain_beside(self) -> None:
+        """A failure is only logged: the events are stored, and more can be without a new generation."""
+        store, generations = self._store, self._store.generations
         try:
-            self._retrain()
+            # With a generation serving, someone else's retrain will do; with none, wait to see one.
+            with generations.lease() if generations.pointers().live else turn(store) as token:
+                if token and self._is_needed(store.totals().ratings, for_losses=True):
+                    live = generations.live()
+                    settings = ModelSettings(**live.settings) if live else self._settings
+                    build_and_switch(store, token, settings, "growth")
+            self._pause = _FIRST_PAUSE
         except StreamLfmError as error:
-            self._back_off(error)
-
-    def _back_off(self, error: Exception) -> None:
-        log.warning("Automatic retrain: %s.", error)
-        self._not_before = time.monotonic() + _PAUSE_AFTER_FAILURE
+            log.warning("Automatic retrain: %s.", error)
+            if type(error) is not UnavailableError:  # an outage says nothing about the next try
+                self._not_before = time.monotonic() + self._pause
+                self._pause = min(2 * self._pause, _LONGEST_PAUSE)

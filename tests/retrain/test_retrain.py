@@ -1,16 +1,19 @@
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from stream_lfm.errors import RetrainRefusedError, StreamLfmError
+from stream_lfm.errors import RetrainRefusedError, StoreFullError, StreamLfmError
 from stream_lfm.retrain.local import train_locally
 from stream_lfm.retrain.run import retrain, rollback
 from stream_lfm.retrain.schedule import Schedule
 from stream_lfm.store.generations import LeaseLostError
-from stream_lfm.store.layout import Side
-from tests.support.direct import Direct, forget, random_events, rate
+from stream_lfm.store.layout import Side, key_of
+from stream_lfm.store.pairs import PairEditor
+from stream_lfm.update import growth
+from tests.support.direct import Direct, delete, forget, random_events, rate
 from tests.support.plain_fold import plain_fold
 from tests.support.waiting import wait_until
 
@@ -82,9 +85,13 @@ def test_a_non_finite_generation_is_refused_even_if_forced(direct):
     direct.assert_sound(plain_fold(EVENTS))
 
 
-def test_the_debris_of_a_broken_retrain_is_collected(direct):
-    with pytest.raises(ZeroDivisionError):
-        retrain(direct.store, direct.settings, engine=then(lambda *_: 1 / 0))
+def test_the_debris_of_a_killed_retrain_is_collected(direct, monkeypatch):
+    def die(*_):
+        patch.setattr(direct.store.generations, "collect", lambda _: None)
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        retrain(direct.store, direct.settings, engine=then(die))
     assert len(stored_generations(direct)) == 2
     direct.assert_sound(plain_fold(EVENTS))
     kept = {retrain(direct.store, direct.settings).id for _ in range(2)}
@@ -142,3 +149,77 @@ def test_two_schedules_retrain_once_per_change_and_never_when_idle(direct):
         for thread in threads:
             thread.join()
     assert [generation.trigger for generation in generations.recent()] == ["schedule", "schedule", "growth"]
+
+
+def no_room(*_):
+    raise StoreFullError("Redis is full")
+
+
+def test_events_go_on_when_an_automatic_retrain_has_no_room(settings, monkeypatch):
+    direct, tries = Direct(settings), []
+    direct.ingest(*EVENTS[:100])
+    monkeypatch.setattr(growth, "build_and_switch", lambda *_: no_room(tries.append(1)))
+    direct.ingest(*EVENTS[100:1000])
+    direct.ingest(*EVENTS[1000:])
+    assert len(tries) == 1
+    direct.assert_sound(plain_fold(EVENTS))
+
+
+def test_a_schedule_that_has_no_room_waits_its_interval(direct, monkeypatch):
+    direct.ingest(*LATER)
+    monkeypatch.setattr(Schedule, "_is_due", lambda *_: True)
+    turns, tries = iter(range(5, -1, -1)), []
+    stop = SimpleNamespace(is_set=lambda: not next(turns), wait=lambda _: None)
+    Schedule(direct.settings, 3600, engine=lambda _: no_room(tries.append(1))).run(stop)
+    assert len(tries) == 1
+
+
+def test_an_erasure_under_way_leaves_nothing_in_the_new_generation(direct, monkeypatch):
+    """The items have lost the user and carry their final versions, but the user's own history is there."""
+    copy = PairEditor.copy_to_items
+
+    def half_erased(job):
+        with monkeypatch.context() as patch, pytest.raises(StoreFullError):
+            patch.setattr(PairEditor, "copy_to_items", lambda *arguments: no_room(copy(*arguments)))
+            direct.ingest(forget("u1", 20_000))
+        built = train_locally(job)
+        assert key_of("u1") not in built.users.keys
+        return built
+
+    retrain(direct.store, direct.settings, engine=half_erased)
+    direct.assert_sound(plain_fold([*EVENTS, forget("u1", 20_000)]))
+
+
+@pytest.mark.parametrize("feedback", ["ratings", "implicit"])
+@pytest.mark.parametrize(
+    "events",
+    [
+        [rate("u", "a", 3)],
+        [delete("u", "a", 1)],
+        [rate("u", "a", 3), rate("v", "b", 1), delete("u", "a", 1), delete("v", "b", 1)],
+        [rate("u", "a", 2), rate("u", "a", -2, at=1), rate("v", "a", 0)],
+    ],
+    ids=["one rating", "one delete", "all deleted", "totals of zero"],
+)
+def test_next_to_no_data_trains_and_learns_on(settings, feedback, events):
+    direct = Direct(settings, feedback=feedback)
+    for event in events:
+        direct.ingest(event)
+    retrain(direct.store, direct.settings)
+    direct.assert_sound(plain_fold(events, feedback == "implicit"))
+    direct.ingest(*EVENTS[:300])
+    direct.assert_sound(plain_fold(events + EVENTS[:300], feedback == "implicit"))
+
+
+def test_a_schedule_that_starts_first_leaves_the_kind_of_feedback_to_the_writer(settings):
+    schedule, stop = Schedule(settings, 0.05), threading.Event()
+    thread = threading.Thread(target=schedule.run, args=[stop])
+    thread.start()
+    try:
+        wait_until(schedule.ready.is_set)
+        direct = Direct(settings, feedback="implicit", shards=3)
+        direct.write_and_die(EVENTS[:100])
+        assert wait_until(direct.store.generations.live).params.feedback == "implicit"
+    finally:
+        stop.set()
+        thread.join()

@@ -6,6 +6,8 @@ import pytest
 from stream_lfm.errors import StoreFullError, StreamLfmError, UnavailableError, UsageError
 from stream_lfm.local.address import free_port
 from stream_lfm.local.redis_server import RedisServer
+from stream_lfm.maintain.backup import backup
+from stream_lfm.retrain.run import retrain
 from stream_lfm.store.layout import Layout
 from stream_lfm.store.store import Store
 from tests.support.direct import Direct, random_events, rate
@@ -97,3 +99,22 @@ def test_connection_errors_hide_the_password(settings, url, error):
     with pytest.raises(error) as raised:
         Store.open(replace(settings, redis_url=url.format(port=free_port())))
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_full_redis_can_be_backed_up(own, tmp_path):
+    events = random_events(0, 200)
+    own.ingest(*events)
+    configure(own, "maxmemory", 1)
+    assert backup(own.store, tmp_path / "backup").ratings == len(plain_fold(events, implicit=True))
+
+
+def test_a_retrain_that_fills_redis_gives_the_room_back(own):
+    events = random_events(0, 6_000, users=3_000)
+    own.ingest(*events)
+    live = own.store.generations.pointers().live
+    used = int(own.store.server_facts("memory", "used_memory")[0])
+    configure(own, "maxmemory", used + 1_500_000)
+    with pytest.raises(StoreFullError):
+        retrain(own.store, replace(own.settings, factors=256))
+    assert {key.split(b":")[4].decode() for key in own.dump() if b":factors:" in key} == {live}
+    assert own.ingest(rate("u", "a", 1)).applied == 1

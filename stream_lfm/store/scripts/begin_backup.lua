@@ -1,4 +1,4 @@
-#!lua
+#!lua flags=allow-oom
 -- Fix this instant as the shard's state for a backup, and return its positions; nil if another backup runs.
 
 local backup, positions = unpack(KEYS)
