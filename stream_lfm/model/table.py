@@ -18,7 +18,7 @@ Numbers = NDArray[np.integer]
 # Working out trending reads every row, so a larger table keeps it for a while: about 20 times what it took.
 ALWAYS_FRESH_ROWS = 20_000
 KEPT_SECONDS_PER_ROW = 5e-7
-SKETCH_FROM = 20_000  # rows
+SKETCH_FROM = 4_000  # rows
 
 
 class _Trending(NamedTuple):
