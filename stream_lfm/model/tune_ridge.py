@@ -25,6 +25,7 @@ RANKED_USERS = 1_000
 HELD_OUT = 0.15
 ITERATIONS = 4
 STEP, MOST_STEPS = 2.0, 3
+RELIEF_EXPONENT, MOST_RELIEF = 0.15, 0.5
 CONVINCING = 2.0  # standard errors
 
 
@@ -61,7 +62,9 @@ def best_multiples(params: Params, corpus: Corpus) -> tuple[float, float]:
     if len(sample.value) < LEAST_RATINGS:
         return 1.0, 1.0
     trial = _Trial(params, sample)
-    return _climb(trial.ranking_gains), _climb(trial.rating_gains) if params.explicit else 1.0
+    # Items have fewer ratings in the sample than in the whole, so it asks for too much ridge.
+    relief = max(MOST_RELIEF, (len(sample.value) / corpus.counts.sum()) ** RELIEF_EXPONENT)
+    return _climb(trial.ranking_gains), float(relief) * _climb(trial.rating_gains) if params.explicit else 1.0
 
 
 def _sample_users(corpus: Corpus) -> Rows:
