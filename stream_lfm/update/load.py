@@ -1,11 +1,12 @@
 """Bulk loading: write everything first, and solve each row once at the end."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from stream_lfm.errors import RetrainRefusedError
-from stream_lfm.events.batch import EventBatch, Reject
+from stream_lfm.events.batch import EventBatch, Reject, Span
 from stream_lfm.refresh.catch_up import recover
 from stream_lfm.refresh.refresher import Refresher
 from stream_lfm.retrain.engine import OnIteration
@@ -17,6 +18,11 @@ from stream_lfm.store.layout import Side
 from stream_lfm.store.store import Store
 
 log = logging.getLogger(__name__)
+
+# One write's limits: on this process's memory, and on how long one shard's script holds Redis.
+_EVENTS_PER_WRITE = 3_000_000
+_EVENTS_PER_SCRIPT = 400_000
+_ROWS_PER_SCRIPT = 400_000
 
 
 class Loaded(NamedTuple):
@@ -36,7 +42,8 @@ def load_batches(
 ) -> Loaded:
     refresher = Refresher(store)
     offered, applied, rejects, generation = 0, 0, [], None
-    for events in ahead(store.ledger.prepare([batch]) for batch in batches):
+    joined = _joined(batches, len(store.layout.shards))
+    for events in ahead(store.ledger.prepare([batch]) for batch in joined):
         written = store.ledger.write(events, refresher.writer)
         offered += len(events.op)
         applied += len(written.rows)
@@ -51,3 +58,30 @@ def load_batches(
             log.warning("The ratings are loaded, but %s.", error)
     recover(refresher)
     return Loaded(applied, offered - applied - len(rejects), rejects, generation)
+
+
+def _joined(batches: Iterable[EventBatch], shards: int) -> Iterator[EventBatch]:
+    """Runs of batches that follow one another, as one: Redis's work goes by rows touched, not by events."""
+    most_events = min(_EVENTS_PER_WRITE, _EVENTS_PER_SCRIPT * shards)
+    run: list[EventBatch] = []
+    for batch in batches:
+        longer = [*run, batch]
+        rows = sum(len(one.user_ids) // shards + len(one.item_ids) for one in longer)
+        fits = sum(map(len, longer)) <= most_events and rows <= _ROWS_PER_SCRIPT
+        if run and not (fits and _continues(run[-1].span, batch.span)):
+            yield _join(run)
+            run = []
+        run.append(batch)
+    if run:
+        yield _join(run)
+
+
+def _continues(earlier: Span | None, later: Span | None) -> bool:
+    return bool(earlier and later and (earlier.source, earlier.end) == (later.source, later.start))
+
+
+def _join(run: list[EventBatch]) -> EventBatch:
+    first, last = run[0].span, run[-1].span
+    if len(run) == 1 or not (first and last):
+        return run[0]
+    return replace(EventBatch.join(run), span=Span(first.source, first.start, last.end))
