@@ -6,7 +6,7 @@ from stream_lfm.maths.solve import Floats, aligned_zeros
 from stream_lfm.model.params import COUNT, DRIFT, Params
 from stream_lfm.model.recency import add_drift
 from stream_lfm.model.rows import Rows
-from stream_lfm.model.sides import Side
+from stream_lfm.model.sides import Side, heads_of
 from stream_lfm.model.table import ItemTable
 from stream_lfm.model.trending import summarise_items
 
@@ -31,13 +31,17 @@ def solve_user_side(table: ItemTable, side: Side, ranking: bool = True) -> Float
     return solved
 
 
-def solve_items(params: Params, rows: Rows, user_rows: Floats, user_count: int) -> Floats:
-    """Item rows from histories whose `other` names rows of `user_rows`, out of `user_count` users in all."""
+def solve_items(
+    params: Params, rows: Rows, user_rows: Floats, user_count: int, shares: Floats | None = None
+) -> Floats:
+    """Item rows from histories whose `other` names rows of `user_rows`, out of `user_count` users in all.
+
+    With `shares`, each entry stands for so many in the factors. Counts and trends take every entry once.
+    """
     solved = empty_rows(len(rows.indptr) - 1, params.width)
     side = Side.of_items(params, rows, user_rows[:, COUNT])
-    side.solve_ranking(params, user_rows, params.gram_per_user * user_count, user_count, solved)
-    if params.explicit:
-        side.solve_rating(params, user_rows, solved)
+    gram = params.gram_per_user * user_count
+    side.scaled(shares).solve(params, heads_of(params), user_rows, gram, user_count, solved)
     summarise_items(params, rows, side.weights, solved)
     return solved
 

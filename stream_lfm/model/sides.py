@@ -52,6 +52,12 @@ class Side(NamedTuple):
             return self
         return self._replace(ranking_weights=self.ranking_weights * (self.rows.time <= cut))
 
+    def scaled(self, shares: Floats | None) -> "Side":
+        """The side with each entry counting so many times."""
+        if shares is None:
+            return self
+        return Side(self.rows, combined(shares.copy(), self.weights), shares * self.ranking_weights)
+
     def entry_sums(self, params: Params, head: HeadName, own: Floats, others: Floats) -> tuple[float, float]:
         """These entries' part of the loss, and their squared error. Either side gives the same."""
         objective, columns = objective_of(params, head)

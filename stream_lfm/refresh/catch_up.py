@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.refresh.refresher import Refresher
-from stream_lfm.store.layout import Keys, Side
+from stream_lfm.store.layout import Keys, Side, distinct
 from stream_lfm.store.store import Store
 
 # A writer silent for this long with rows unsolved has died. A wrong guess only costs a catch-up.
@@ -26,7 +26,7 @@ def stale_rows(store: Store, generation: str | None, side: Side) -> Stale:
     # Stamps first: histories only move forward, so a stamp found to be ahead really is.
     stamps = [store.factors.stamps(name, side) for name in {None, generation}]
     held, held_versions, held_sizes = store.histories.survey(side)
-    keys = np.unique(np.concatenate([held, *(one.keys for one in stamps)]))
+    keys = distinct(np.concatenate([held, *(one.keys for one in stamps)]))
 
     def spread(some: Keys, values: NDArray[np.int64]) -> NDArray[np.int64]:
         whole = np.zeros(len(keys), np.int64)

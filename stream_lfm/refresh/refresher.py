@@ -1,4 +1,4 @@
-"""Re-solves rows exactly, from their histories and the other side's factors."""
+"""Re-solves rows from their histories and the other side's factors."""
 
 import secrets
 from collections.abc import Mapping
@@ -11,11 +11,14 @@ from stream_lfm.refresh.user_cache import UserCache
 from stream_lfm.store.ahead import ahead
 from stream_lfm.store.factors import FactorRows
 from stream_lfm.store.feed import NO_KEYS
+from stream_lfm.store.fold import Entries
 from stream_lfm.store.generations import Generation
 from stream_lfm.store.histories import History, pieces
 from stream_lfm.store.layout import Keys, Side
 from stream_lfm.store.mirror import Mirror, as_rows
 from stream_lfm.store.store import Store
+
+SAMPLED_USERS = 100_000
 
 
 class Refresher:
@@ -97,12 +100,26 @@ class Refresher:
             return np.empty((len(history.keys), 0), np.float32)
         if side is Side.USER:
             return solve_users(self.mirror.table, self.mirror.rows(history.entries))
-        table, numbers = self._users.get(history.entries.other)
-        return solve_items(
-            self.mirror.generation.params, as_rows(history.entries, numbers), table, user_count
-        )
+        users, shares = _sampled(history.entries)
+        table, numbers = self._users.get(users)
+        rows = as_rows(history.entries, numbers)
+        return solve_items(self.mirror.generation.params, rows, table, user_count, shares)
 
     def _adopt(self, mirror: Mirror | None) -> None:
         self.mirror = mirror
         if mirror:
             self._users = UserCache(self.store, mirror.generation)
+
+
+def _sampled(items: Entries) -> tuple[Keys, NDArray[np.float32] | None]:
+    """The user row that each entry reads, and how many entries it stands for; None if each for itself.
+
+    An item with several times SAMPLED_USERS reads one user in so many, chosen by key, so that its solve
+    fits the cache. The entries left out count for nothing, so they may as well name the first user.
+    """
+    strides = np.maximum(items.counts // SAMPLED_USERS, 1)
+    if (strides == 1).all():
+        return items.other, None
+    stride = items.repeat(strides)
+    chosen = (items.other >> 16) % stride == 0  # the low bits choose the shard
+    return np.where(chosen, items.other, items.other[0]), (chosen * stride).astype(np.float32)

@@ -9,7 +9,7 @@ from stream_lfm.model.live import empty_rows
 from stream_lfm.store.factors import FactorRows
 from stream_lfm.store.generations import Generation
 from stream_lfm.store.key_index import KeyIndex
-from stream_lfm.store.layout import Keys, Side
+from stream_lfm.store.layout import Keys, Side, distinct
 from stream_lfm.store.store import Store
 
 _INDEX_BYTES_PER_ROW = 112  # the key index at its emptiest, and the row's time
@@ -43,7 +43,7 @@ class UserCache:
         now = time.monotonic()
         slack = _TOLERATED_AGE if len(keys) > _ALWAYS_CURRENT_ENTRIES else 0.0
         trusted_since = max(0.0, min(self._others_wrote_at, now - slack))
-        outdated = np.unique(numbers[self._read_at[numbers] <= trusted_since])
+        outdated = distinct(numbers[self._read_at[numbers] <= trusted_since])
         for start in range(0, len(outdated), _ROWS_PER_READ):
             piece = outdated[start : start + _ROWS_PER_READ]
             width = self._generation.params.width

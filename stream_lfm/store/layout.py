@@ -56,6 +56,12 @@ def keys_from(fields: Sequence[bytes]) -> Keys:
     return np.frombuffer(b"".join(fields), "<i8").copy()
 
 
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """What `np.unique` gives, by sorting: its hash table is many times slower on large arrays."""
+    ordered = np.sort(values)
+    return ordered[np.concatenate([[True], ordered[1:] != ordered[:-1]])[: len(ordered)]]
+
+
 def shard_numbers(keys: Any, shard_count: int) -> Any:
     """The shard of a key, or of each in an array."""
     return (keys & _BUCKET_MASK) % shard_count

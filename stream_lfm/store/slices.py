@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stream_lfm.events.batch import EventBatch, Op, Reject
 from stream_lfm.store import catalog, rejects
-from stream_lfm.store.layout import Keys, Shard, Side, fields_of, key_of, keys_of, shard_numbers
+from stream_lfm.store.layout import Shard, Side, distinct, fields_of, key_of, keys_of, shard_numbers
 from stream_lfm.store.segments import cut, pack
 from stream_lfm.store.servers import Call, section
 
@@ -160,7 +160,7 @@ class Slice:
             *section([start for _, start in spans]),
             *section([int(span.end) for span, _ in spans]),
             *section(ids),
-            *(_distinct(subjects).tobytes(), self._markers),
+            *(distinct(subjects).tobytes(), self._markers),
             *user_arguments,
             *item_arguments,
             *section(fields_of(events.user.key[forgets])),
@@ -209,8 +209,3 @@ class Slice:
         names = [own.names[number] for number in numbers.tolist()]
         arguments = (*section(fields_of(keys)), *section(names), *section(cut(records, indptr)))
         return self.shard.history_keys(side, keys, "t"), arguments
-
-
-def _distinct(keys: Keys) -> Keys:
-    ordered = np.sort(keys)
-    return ordered[np.concatenate([[True], ordered[1:] != ordered[:-1]])[: len(ordered)]]
