@@ -1,6 +1,8 @@
 import csv
 import gzip
 import io
+import json
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -45,6 +47,12 @@ def test_standard_input_to_exports(run_cli, settings, tmp_path):
     ]
     bias = dict(zip(factors["id"], factors["bias"], strict=True))
     assert bias["ann"] + bias["=cmd"] > bias["bob"] + bias["007"]
+
+
+def test_load_shows_each_iteration_beside_its_json(run_cli, settings):
+    done = run_cli("load", "-", "--iterations", "2", "--json", settings=settings, input=SMALL)
+    assert re.findall(r"iteration +(\d) +rating +loss [\d.]+ +RMSE [\d.]+", done.stderr) == ["1", "2"]
+    assert json.loads(done.stdout)["generation"] == 1
 
 
 def test_a_refused_file_writes_nothing(run_cli, settings, tmp_path):

@@ -7,6 +7,7 @@ import click
 from stream_lfm.cli.command import Call, command
 from stream_lfm.cli.file_options import Files, counted, file_options
 from stream_lfm.cli.output import note, print_fields, progress
+from stream_lfm.cli.training import print_iteration
 from stream_lfm.errors import UsageError
 
 
@@ -44,9 +45,8 @@ def load(call: Call, file: str | None, no_retrain: bool, again: bool, files: Fil
         if items:
             load_batches(store, settings, items.batches(), train=False)
         with progress("Loading" if no_retrain else "Loading, then training", rows) as advance:
-            loaded = load_batches(
-                store, settings, counted(rating_batches, advance), train=bool(ratings) and not no_retrain
-            )
+            batches, train = counted(rating_batches, advance), bool(ratings) and not no_retrain
+            loaded = load_batches(store, settings, batches, train=train, on_iteration=print_iteration)
         totals = store.totals()
     for reject in loaded.rejects[:3]:
         note(f"The store refused a row: {reject.reason}")
