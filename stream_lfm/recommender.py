@@ -59,10 +59,15 @@ class Recommender(Lookups):
 
     @classmethod
     def connect(
-        cls, config: str | os.PathLike[str] | None = None, *, background: bool = False, **settings: Any
+        cls,
+        redis_url: str | None = None,
+        *,
+        config: str | os.PathLike[str] | None = None,
+        background: bool = False,
+        **settings: Any,
     ) -> Self:
         """Any setting as a keyword; the rest come from the environment, then the TOML file `config`."""
-        return cls(load_settings(config, **settings), background=background)
+        return cls(load_settings(config, redis_url=redis_url, **settings), background=background)
 
     def __enter__(self) -> Self:
         return self

@@ -29,6 +29,12 @@ def test_from_one_rating_to_a_list(settings):
         assert [(r.item, r.predicted_rating, r.title) for r in lfm.recommend("u2")] == [("i9", 4.5, None)]
 
 
+def test_a_lone_argument_is_the_address_and_a_config_file_is_a_keyword(settings, tmp_path):
+    (tmp_path / "lfm.toml").write_text(f'namespace = "{settings.namespace}"')
+    with Recommender.connect(settings.redis_url, config=tmp_path / "lfm.toml") as lfm:
+        assert lfm.status().namespace == settings.namespace
+
+
 def test_connect_names_what_is_wrong(settings):
     with pytest.raises(UsageError, match="no Redis is set"):
         Recommender.connect()
