@@ -15,8 +15,8 @@ from stream_lfm.events.values import Refusal
 from stream_lfm.settings.fields import FieldSettings
 
 _NEXT_STEP = {
-    "missing_rating": "For events with no rating, use a new namespace with STREAM_LFM_FEEDBACK=implicit; "
-    "otherwise set STREAM_LFM_RATING_FIELD to the rating's path.",
+    "missing_rating": "For events with no rating, set STREAM_LFM_FEEDBACK=implicit and a new "
+    "STREAM_LFM_NAMESPACE, as this one is for ratings; otherwise set STREAM_LFM_RATING_FIELD.",
     "missing_field": "Set STREAM_LFM_USER_FIELD and STREAM_LFM_ITEM_FIELD to the paths of the ids.",
     "bad_id": "Set STREAM_LFM_USER_FIELD and STREAM_LFM_ITEM_FIELD to the paths of the ids.",
     "bad_rating": "Set STREAM_LFM_RATING_FIELD to the path of a number.",
@@ -36,7 +36,7 @@ def suggest_settings(samples: Sequence[bytes | None], settings: FieldSettings, f
     """Advice for the operator. A mapping is proposed after it has been tried on the samples."""
     if not settings.schema_registry_url and any(sample and sample[0] == 0 for sample in samples):
         return "These look like Avro: install stream-lfm[avro] and set STREAM_LFM_SCHEMA_REGISTRY_URL."
-    changes = _likely_paths(samples, settings)
+    changes = _likely_paths(samples, settings, feedback)
     decoder = EventDecoder(replace(settings, **changes), feedback)
     batch = decoder.decode(samples, range(len(samples)), [0] * len(samples))
     advice = []
@@ -44,10 +44,14 @@ def suggest_settings(samples: Sequence[bytes | None], settings: FieldSettings, f
         advice.append("Set " + " ".join(f"STREAM_LFM_{key.upper()}={path}" for key, path in changes.items()))
     if batch.rejects and not (changes and len(batch)):
         advice.append(_NEXT_STEP.get(batch.rejects[0].kind, _WRONG_FORMAT))
+        if batch.rejects[0].kind == "missing_rating" and "rating_field" not in changes:
+            weight = _likely_paths(samples, settings, "implicit").get("rating_field")
+            if weight:
+                advice.append(f"Implicit events count 1 each; STREAM_LFM_RATING_FIELD={weight} weighs them.")
     return "\n".join(advice)
 
 
-def _likely_paths(samples: Sequence[bytes | None], settings: FieldSettings) -> dict[str, Any]:
+def _likely_paths(samples: Sequence[bytes | None], settings: FieldSettings, feedback: str) -> dict[str, Any]:
     avro = AvroReader(settings.schema_registry_url) if settings.schema_registry_url else None
     documents = []
     for sample in samples:
@@ -60,7 +64,9 @@ def _likely_paths(samples: Sequence[bytes | None], settings: FieldSettings) -> d
     for field in ("user", "item", "rating", "timestamp"):
         current = Path(getattr(settings, f"{field}_field"))
         if all(isinstance(current.find(document), dict | None) for document in documents):
-            index = names.find(field, paths)
+            index = names.find(
+                field, paths, names.COUNTS if (field, feedback) == ("rating", "implicit") else ()
+            )
             if index is not None:
                 changes[f"{field}_field"] = paths[index]
     return changes

@@ -31,6 +31,8 @@ _USUAL_NAMES = {
     "tags": "tags genres genre categories category",
     "available": "available instock",
 }
+# With implicit feedback, these weigh an event.
+COUNTS = ("count", "plays", "playcount", "quantity", "qty", "clicks", "views")
 
 
 def plain(name: str) -> str:

@@ -8,7 +8,6 @@ from stream_lfm.settings.fields import MAPPED_FIELDS, FieldSettings
 
 EVENT_FIELDS = ("user", "item", "rating", "timestamp")
 CATALOGUE_FIELDS = ("item", "title", "tags", "available")
-_COUNTS = ("count", "plays", "playcount", "quantity", "qty", "clicks", "views")
 _SKIP = ("", "-", "_")
 
 
@@ -93,7 +92,7 @@ class Wanted:
             fields.append("type")
         if "op" in names and not self.catalogue:
             fields += ["op", *CATALOGUE_FIELDS[1:]]
-        also = {"rating": _COUNTS if self.implicit else (), "item": ("id",) if self.catalogue else ()}
+        also = {"rating": usual.COUNTS if self.implicit else (), "item": ("id",) if self.catalogue else ()}
         found = {}
         for field in fields:
             path = self._mapped.get(field)

@@ -84,3 +84,11 @@ def test_a_type_with_no_meaning():
 def test_advice(sample, advice):
     value = json.dumps(sample).encode() if isinstance(sample, dict) else sample
     assert advice in suggest_settings([value], FieldSettings(), "ratings")
+
+
+@pytest.mark.parametrize("feedback", ["ratings", "implicit"])
+def test_advice_names_the_quantity_that_a_file_would_be_weighted_by(feedback):
+    order = json.dumps({"CustomerID": 1, "StockCode": "A", "Quantity": -6, "UnitPrice": 2.5}).encode()
+    advice = suggest_settings([order], FieldSettings(), feedback)
+    assert "STREAM_LFM_RATING_FIELD=Quantity" in advice
+    assert ("STREAM_LFM_FEEDBACK=implicit" in advice) == (feedback == "ratings")
