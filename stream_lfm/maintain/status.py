@@ -1,12 +1,18 @@
 """A store at a glance."""
 
+import logging
 import time
+from collections.abc import Iterable
 
 import msgspec
 
+from stream_lfm.errors import UnavailableError
+from stream_lfm.log.sources import parse_source
 from stream_lfm.log.topic import Topic
 from stream_lfm.settings import Settings
 from stream_lfm.store.store import Store
+
+log = logging.getLogger(__name__)
 
 
 class Status(msgspec.Struct, kw_only=True):
@@ -18,7 +24,7 @@ class Status(msgspec.Struct, kw_only=True):
     items: int
     events: int  # ever applied
     rejected: int
-    lag: int | None  # records in Kafka that are not applied yet; None without Kafka
+    lag: int | None  # records in Kafka that are not applied yet; None if Kafka is unset or down
     generation: int | None
     generation_age: float | None  # seconds
     factors: int | None
@@ -45,8 +51,20 @@ def read_status(store: Store, settings: Settings) -> Status:
     )
 
 
-def _lag(store: Store, settings: Settings) -> int:
-    with Topic(settings) as topic:
-        return topic.lag(
-            {source: progress.lowest for source, progress in store.sources.progress().items()}
-        ).events
+def _lag(store: Store, settings: Settings) -> int | None:
+    positions = {source: progress.lowest for source, progress in store.sources.progress().items()}
+    lag = 0
+    try:
+        for name in _topics(settings.topic, positions):
+            with Topic(settings, name) as topic:
+                lag += topic.lag(positions).events
+    except UnavailableError as error:
+        log.warning("The lag is unknown. %s", error)
+        return None
+    return lag
+
+
+def _topics(configured: str, sources: Iterable[str]) -> set[str]:
+    """With the topic left at its default, a store that reads others is measured against those."""
+    read = {source.topic for source in map(parse_source, sources) if source}
+    return read if read and configured == Settings().topic and configured not in read else {configured}
