@@ -86,7 +86,10 @@ user_option = click.option("--user", help="Leave out what this user has rated, a
 def connect(call: Call) -> "Recommender":
     from stream_lfm.recommender import Recommender
 
-    return Recommender(call.settings)
+    lfm = Recommender(call.settings)
+    if not lfm.store.exists:
+        note(f"Nothing is stored in namespace {call.settings.namespace!r} of this Redis.")
+    return lfm
 
 
 def print_rows(rows: list[dict[str, Any]], title: str, why: str | None = None) -> None:

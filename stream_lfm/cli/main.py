@@ -53,6 +53,13 @@ SUMMARIES = {name: summary for section in SECTIONS.values() for name, summary in
 
 
 class LazyGroup(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            hint = f"Options go after the command: stream-lfm COMMAND {error.option_name}"
+            raise click.UsageError(hint, ctx) from error
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(SUMMARIES)
 

@@ -1,5 +1,6 @@
 """What Kafka knows about a topic: its identity, leaders and offsets."""
 
+import logging
 import threading
 import time
 from collections import defaultdict
@@ -20,6 +21,8 @@ from stream_lfm.log.config import Address
 from stream_lfm.log.failures import check, translated
 from stream_lfm.log.sources import Source
 from stream_lfm.settings.kafka import KafkaSettings
+
+log = logging.getLogger(__name__)
 
 READ_COMMITTED = 1
 _FIRST, _END = -2, -1  # ListOffsets' special times
@@ -241,7 +244,9 @@ class Topic:
             error = errors.for_code(answer.error_code)
             if issubclass(error, errors.RetriableError):
                 raise error(f"creating topic {self.name!r}")
-        if error not in (errors.NoError, errors.TopicAlreadyExistsError):
+        if error is errors.NoError:
+            log.info("Created topic %r, which did not exist.", self.name)
+        elif error is not errors.TopicAlreadyExistsError:
             raise StreamLfmError(
                 f"Topic {self.name!r} does not exist and Kafka would not create it: "
                 f"{answer.error_message or error.message}"

@@ -89,3 +89,7 @@ def test_users_text_is_not_markup_or_terminal_codes(capsys):
 def test_json_takes_numpy_values(capsys):
     print_json({"rows": np.arange(2), "score": np.float32(0.5)})
     assert json.loads(capsys.readouterr().out) == {"rows": [0, 1], "score": 0.5}
+
+
+def test_an_option_before_the_command_is_shown_its_place(run_cli):
+    assert "stream-lfm COMMAND --json" in run_cli("--json", "status", code=2).stderr

@@ -62,7 +62,9 @@ def test_wrong_calls_and_an_empty_store(settings, run_cli):
     assert "give a USER" in run_cli("recommend", settings=settings, code=2).stderr
     assert "n must be" in run_cli("trending", "-n", 0, settings=settings, code=2).stderr
     assert "finite number" in run_cli("recommend", "--context", "a=high", settings=settings, code=2).stderr
-    assert "no model has been trained" in run_cli("recommend", "u", settings=settings).stderr
+    told = run_cli("recommend", "u", settings=settings).stderr
+    assert "no model has been trained" in told
+    assert f"Nothing is stored in namespace {settings.namespace!r}" in told
 
 
 def test_a_lookup_imports_nothing_that_only_writers_need():

@@ -58,3 +58,10 @@ def test_a_dead_bootstrap_server_is_passed_over(kafka_settings):
 def test_wrong_settings_are_named_before_any_connection(values, named):
     with pytest.raises(UsageError, match=named):
         Topic(Settings(**{"kafka_servers": "127.0.0.1:9", **values}))
+
+
+def test_only_creating_a_topic_is_logged(kafka_settings, caplog):
+    with caplog.at_level("INFO", "stream_lfm.log.topic"), Topic(kafka_settings) as topic:
+        topic.ensure()
+        topic.ensure()
+    assert caplog.text.count(f"Created topic {kafka_settings.topic!r}") == 1
