@@ -10,7 +10,7 @@ from stream_lfm.log.topic import Layout, Topic
 from stream_lfm.store.sources import Progress
 from stream_lfm.store.store import Store
 
-NEVER_READ = Progress(0, 0, 0)
+NEVER_READ = Progress(0, 0)
 
 
 class Gap(NamedTuple):
@@ -75,7 +75,7 @@ def replaced_sources(progress: Mapping[str, Progress], topic: str, layout: Layou
 def find_gaps(topic: Topic, survey: Survey, bookmarks: Bookmarks, thorough: Collection[int]) -> list[Gap]:
     """For the `thorough` partitions, also ask whether the log was cut back and has grown again."""
     gaps, name = [], survey.layout.name
-    for partition, (lowest, highest, _) in enumerate(survey.progress):
+    for partition, (lowest, highest) in enumerate(survey.progress):
         first, intact = survey.firsts[partition], survey.ends[partition]
         if lowest < first:
             gaps.append(Gap("retention", name, partition, lowest, first))

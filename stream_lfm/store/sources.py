@@ -14,7 +14,6 @@ class Progress(NamedTuple):
 
     lowest: int  # resume here; a shard that has never seen the source counts as 0
     highest: int
-    lowest_recorded: int  # among the shards that have seen it
 
 
 class Sources:
@@ -29,7 +28,7 @@ class Sources:
             for source, position in as_dict(reply).items():
                 recorded.setdefault(source, []).append(int(position))
         return {
-            source.decode(): Progress(min(found) if len(found) == len(shards) else 0, max(found), min(found))
+            source.decode(): Progress(min(found) if len(found) == len(shards) else 0, max(found))
             for source, found in recorded.items()
         }
 

@@ -48,7 +48,7 @@ def test_a_restore_carries_on_from_a_backup_taken_while_events_flow(settings, tm
     restore(twice := elsewhere(elsewhere(settings), shards=5), tmp_path / "backup")
 
     for restored in (Direct(elsewhere(settings)), Direct(twice)):
-        assert restored.store.sources.progress() == {"log": (300, 300, 300)}
+        assert restored.store.sources.progress() == {"log": (300, 300)}
         restored.apply(events[300:], 300)
         restored.updater.flush()
         restored.assert_sound(plain_fold(events, implicit=True))

@@ -28,7 +28,7 @@ def test_a_batch_that_reached_only_some_shards_is_completed(counting):
     events, store = random_events(1, 200), counting.store
     prepared = store.ledger.prepare([counting.batch(events[:150], 0)])
     store.servers.run([Slice(prepared, shard, 8).call("dead", 60) for shard in store.layout.shards[:3]])
-    assert store.sources.progress()["log"][:2] == (0, 150)
+    assert store.sources.progress()["log"] == (0, 150)
 
     counting.apply(events[:70], 0)
     counting.apply(events[70:], 70)
