@@ -14,7 +14,15 @@ import pyarrow.parquet as pq
 
 from stream_lfm.errors import StreamLfmError
 from stream_lfm.events.batch import EventBatch, Op
-from stream_lfm.maintain.backup_file import MANIFEST_KEY, SCHEMA, Kind, Manifest, event_table, field_table
+from stream_lfm.maintain.backup_file import (
+    MANIFEST_KEY,
+    SCHEMA,
+    Kind,
+    Manifest,
+    event_table,
+    field_table,
+    is_backup,
+)
 from stream_lfm.maintain.contents import as_events
 from stream_lfm.store.ledger import Floors
 from stream_lfm.store.snapshot import snapshot
@@ -27,6 +35,8 @@ def backup(store: Store, path: Path) -> Manifest:
     """The file appears whole or not at all, readable by its owner alone."""
     if not store.exists:
         raise StreamLfmError(f"namespace {store.settings.namespace!r} does not exist")
+    if path.exists() and path.stat().st_size and not is_backup(path):
+        raise StreamLfmError(f"{path} exists and is not a backup, so it is left alone: name another file")
     live = store.generations.live()
     manifest = Manifest(
         id=secrets.token_hex(8),

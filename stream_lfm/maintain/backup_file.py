@@ -76,6 +76,13 @@ def field_table(kind: Kind, fields: dict[bytes, bytes]) -> pa.Table:
     )
 
 
+def is_backup(path: Path) -> bool:
+    try:
+        return MANIFEST_KEY in (pq.read_metadata(path).metadata or {})
+    except (pa.ArrowException, OSError):
+        return False
+
+
 class BackupFile:
     """A backup that has been read through once, so that a damaged one is refused before any write."""
 

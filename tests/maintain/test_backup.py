@@ -128,3 +128,17 @@ def test_a_restore_that_is_killed_while_training_resumes(settings, tmp_path):
     restored.assert_sound(plain_fold(events, implicit=True))
     assert restored.store.generations.live()
     assert restored.store.sources.visible() == {"log": 300}
+
+
+def test_a_backup_replaces_only_an_earlier_one(settings, tmp_path, run_cli):
+    ratings = "user,item,rating\nann,heat,4\n"
+    (tmp_path / "ratings.csv").write_text(ratings)
+    run_cli("load", "ratings.csv", settings=settings)
+    run_cli("export", "ratings.parquet", settings=settings)
+    for name in ("ratings.csv", "ratings.parquet"):
+        before = (tmp_path / name).read_bytes()
+        assert "is not a backup" in run_cli("backup", name, settings=settings, code=1).stderr
+        assert (tmp_path / name).read_bytes() == before
+    (tmp_path / "saved").touch()
+    for _ in range(2):
+        assert run_cli.json("backup", "saved", settings=settings)["ratings"] == 1
