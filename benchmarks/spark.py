@@ -28,7 +28,8 @@ from stream_lfm.store.layout import Side, keys_of
 from stream_lfm.store.store import Store
 
 FACTORS = 32
-MLLIB_RIDGE = 0.05
+MLLIB_RIDGE = 0.05  # the best on W of six values from 0.02 to its default, 0.1
+_WARM_UP_RATINGS = 20_000
 _EVENTS_PER_BATCH = 500_000
 
 
@@ -43,6 +44,8 @@ def fill(store: Store, training: Workload) -> None:
         columns = some.users, some.items, some.ratings.astype(np.float64), times[events], positions
         store.ledger.write(store.ledger.prepare([EventBatch(users, items, ops, *columns)]), "benchmark")
     store.writers.clear(store.writers.marks())
+    for shard in store.layout.shards:
+        store.histories.compact(Side.USER, shard)  # as any earlier retrain leaves them
 
 
 def empty(store: Store) -> None:
@@ -110,7 +113,10 @@ def run(
         spark_conf={"spark.executor.memory": "4g", "spark.driver.memory": "4g", **settings.spark_conf},
     )
     with spark_session(settings) as session:
-        session.sparkContext.parallelize(range(2), 2).count()  # neither side pays for starting executors
+        # Neither side pays for starting executors, importing or compiling.
+        few = training.take(slice(_WARM_UP_RATINGS))
+        ours(session, replace(settings, iterations=2), few, held_out)
+        mllib(session, 2, few, held_out)
         our_seconds, our_ratings = ours(session, settings, training, held_out)
         their_seconds, their_ratings = mllib(session, iterations, training, held_out)
     our_error, their_error = (

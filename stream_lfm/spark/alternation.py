@@ -97,12 +97,14 @@ class SparkAlternation:
     def summarised_items(self, params: Params) -> Floats:
         work, items = partial(_summarise_block, params), self.items
         return np.concatenate(
-            with_rows(self._cluster, work, items.layout, items.table, params.width).values().collect()
+            with_rows(self._cluster, work, items.layout.blocks, items.table, params.width).values().collect()
         )
 
     def _solve(self, half: _Half, own: Factors, other: Factors) -> Factors:
         cluster, work = self._cluster, partial(_solve_block, half)
-        solved = with_rows(cluster, work, own.layout, own.table, half.params.width, other.layout, other.table)
+        is_timed = half.cut is not None or half.params.half_life or half.params.max_age
+        blocks = own.layout.blocks if is_timed else own.layout.timeless
+        solved = with_rows(cluster, work, blocks, own.table, half.params.width, other.layout, other.table)
         if own.layout.requests is None:
             rows, totals = zip(*solved.values().collect(), strict=True)
             table = held = table_of(cluster, own.layout, np.concatenate(rows))

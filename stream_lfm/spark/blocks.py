@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stream_lfm.maths.solve import Floats
 from stream_lfm.model.reshape import keep_entries, offsets, take_rows, transpose
 from stream_lfm.model.rows import Rows
 from stream_lfm.retrain.local import read_users
@@ -31,15 +32,40 @@ class Block:
     rows: Rows
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Spark caches and shuffles a block as an Arrow batch, whose buffers the kernel reads in place."""
-        arrays = (self.numbers, self.needs, *self.rows)
-        columns = [pa.LargeListArray.from_arrays([0, len(array)], array) for array in arrays]
-        return _from_arrow, (pa.record_batch(columns, ["numbers", "needs", *Rows._fields]),)
+        """Spark holds a block as an Arrow batch. Every job copies it to Python, so it is kept narrow."""
+        indptr, other, value, time = self.rows
+        other = other.astype(np.uint16) if len(self.needs) <= 2**16 else other
+        columns = list(map(_column, (self.numbers, self.needs, indptr, other, time, *_coded(value))))
+        names = ["numbers", "needs", "indptr", "other", "time", "levels", "codes"]
+        return _from_arrow, (pa.record_batch(columns, names),)
+
+    def timeless(self) -> "Block":
+        """Most solves never look at the times, which are most of a block."""
+        return Block(self.numbers, self.needs, self.rows._replace(time=NO_ROWS.time))
+
+
+def _column(array: NDArray[Any]) -> pa.Array:
+    # From buffers, as pyarrow's converters would have each worker import pandas.
+    def flat(values: NDArray[Any]) -> pa.Array:
+        buffer = pa.py_buffer(np.ascontiguousarray(values))
+        return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+    return pa.LargeListArray.from_arrays(flat(np.array([0, len(array)])), flat(array))
+
+
+def _coded(values: Floats) -> tuple[Floats, NDArray[np.uint8]]:
+    """Stars and the like as their few levels and a byte each; anything else as it is, with no codes."""
+    if len(np.unique(values[:4096])) <= 256:
+        coded = _column(values).values.dictionary_encode()
+        if len(coded.dictionary) <= 256:
+            return np.from_dlpack(coded.dictionary), np.from_dlpack(coded.indices).astype(np.uint8)
+    return values, np.zeros(0, np.uint8)
 
 
 def _from_arrow(batch: pa.RecordBatch) -> Block:
-    numbers, needs, *rows = (column.values.to_numpy() for column in batch.columns)
-    return Block(numbers, needs, Rows(*rows))
+    numbers, needs, indptr, other, time, levels, codes = (np.from_dlpack(one.values) for one in batch.columns)
+    value = levels[codes] if len(codes) else levels
+    return Block(numbers, needs, Rows(indptr, other.astype(np.int32, copy=False), value, time))
 
 
 def stacked(pieces: Sequence[Rows]) -> Rows:

@@ -76,7 +76,8 @@ class SparkCorpus:
 
         def layout(blocks: RDD, bounds: list[int], other_blocks: RDD) -> Layout:
             is_small = bounds[-1] * params.width * item_rows.itemsize <= self._broadcast_bytes
-            return Layout(blocks, bounds, None if is_small else requests_of(cluster, other_blocks, bounds))
+            requests = None if is_small else requests_of(cluster, other_blocks, bounds)
+            return Layout(blocks, cluster.cache(blocks.mapValues(Block.timeless)), bounds, requests)
 
         users = layout(self._users, self._user_bounds, self._items)
         items = layout(self._items, self._item_bounds, self._users)

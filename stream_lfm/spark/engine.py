@@ -22,7 +22,8 @@ from stream_lfm.spark.target import Target
 from stream_lfm.store.factors import FactorRows
 from stream_lfm.store.layout import Side
 
-_THREADS = "NUMBA_NUM_THREADS"
+# Each task allocates the same large arrays; glibc would hand them back, to be faulted in anew.
+_KEEP_MEMORY = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(512 * 2**20))
 
 
 class SparkEngine:
@@ -34,7 +35,7 @@ class SparkEngine:
 
     def __call__(self, job: Job) -> Built:
         context, settings, target = self._context, self._settings, Target.of(job)
-        with explained(), _task_threads(context) as threads:
+        with explained(), _worker_environment(context) as threads:
             plan = make_plan(job, settings.spark_blocks, max(context.defaultParallelism // threads, 1))
             with closing(Cluster(context, len(plan.users.bounds) - 1)) as cluster:
                 corpus = SparkCorpus(cluster, target, plan, settings.spark_broadcast_mb * 2**20)
@@ -71,10 +72,10 @@ def _save(
 
 
 @contextmanager
-def _task_threads(context: SparkContext) -> Iterator[int]:
-    """Keep each task's solves to the cores that Spark has given it."""
+def _worker_environment(context: SparkContext) -> Iterator[int]:
+    """Keep each task's solves to the cores that Spark has given it, and yield how many those are."""
     threads, before = int(context.getConf().get("spark.task.cpus") or 1), context.environment
-    context.environment = {_THREADS: str(threads), **before}
+    context.environment = {"NUMBA_NUM_THREADS": str(threads), **_KEEP_MEMORY, **before}
     try:
         yield threads
     finally:

@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -29,7 +30,8 @@ def spark_session(settings: SparkSettings) -> Iterator[SparkSession]:
     properties = {} if submitted else _own_properties(settings)
     if settings.spark_master:
         properties["spark.master"] = settings.spark_master
-    with explained(), _own_interrupt_handler():
+    with explained(), _own_interrupt_handler(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # training uses none
         conf = SparkConf().setAll([*properties.items(), *settings.spark_conf.items()])
         session = SparkSession.builder.appName("stream-lfm").config(conf=conf).getOrCreate()
     try:
@@ -81,6 +83,8 @@ def _own_properties(settings: SparkSettings) -> dict[str, str]:
         "spark.master": master,
         "spark.ui.enabled": "false",  # it would listen on every interface, with no password
         "spark.ui.showConsoleProgress": "false",
+        "spark.broadcast.compress": "false",  # factors do not shrink
+        "spark.task.maxDirectResultSize": "32m",  # a block's rows come back with its task
         "spark.driver.maxResultSize": "0",  # the driver holds every item row, as any server does
     }
     if master.startswith("local"):

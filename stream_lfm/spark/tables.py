@@ -1,6 +1,8 @@
 """One side's factor rows, and how they reach the tasks: broadcast when small, else joined by blocks."""
 
+import gc
 from collections.abc import Callable
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -18,6 +20,7 @@ class Layout(NamedTuple):
     """One side on the cluster."""
 
     blocks: RDD
+    timeless: RDD  # the same blocks, for solves that need no times
     bounds: list[int]
     requests: RDD | None  # for a side too large to broadcast: which of its rows the other's blocks need
 
@@ -51,7 +54,7 @@ def table_of(cluster: Cluster, side: Layout, rows: Floats) -> Table:
 def with_rows(
     cluster: Cluster,
     work: Callable[[Block, Floats, Floats], Any],
-    side: Layout,
+    blocks: RDD,
     own: Table,
     width: int,
     other_side: Layout | None = None,
@@ -68,6 +71,7 @@ def with_rows(
     needs_others = other is not None
 
     def run(_: int, values: list[Any]) -> Any:
+        _spare_collections()
         (block,) = (value for value in values if isinstance(value, Block))
         rows = aligned_zeros(len(block.numbers), width)
         others = aligned_zeros(len(block.needs) if needs_others else 0, width)
@@ -85,7 +89,14 @@ def with_rows(
                 others[places[wanted]] = parcel.rows[wanted]
         return work(block, rows, others)
 
-    return per_block(run, side.blocks, *([cluster.deliver(cluster.context.union(mail))] if mail else []))
+    return per_block(run, blocks, *([cluster.deliver(cluster.context.union(mail))] if mail else []))
+
+
+@cache
+def _spare_collections() -> None:
+    """A worker collects garbage after every task, and walking the libraries' objects rivals a solve."""
+    gc.collect()
+    gc.freeze()
 
 
 def _answers(side: Layout, table: RDD) -> RDD:

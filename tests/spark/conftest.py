@@ -43,7 +43,6 @@ def spark(spark_home):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPARK_HOME", str(spark_home))
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        patch.setenv("SPARK_SCALA_VERSION", "2.13")
         settings = SparkSettings(spark_master="local-cluster[2,1,1024]", spark_conf=properties)
         with spark_session(settings) as session:
             yield session

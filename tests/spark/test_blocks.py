@@ -37,3 +37,13 @@ def test_blocks_turned_over_and_merged_are_the_transpose(seed):
     found = stacked([block.rows._replace(other=block.needs[block.rows.other]) for block in merged])
     for ours, expected in zip(found, transpose(rows, items), strict=True):
         np.testing.assert_array_equal(ours, expected)
+
+
+@pytest.mark.parametrize("others", [2**16, 2**16 + 1])
+@pytest.mark.parametrize("levels", [1, 256, 257, 50_000])
+def test_narrowing_a_block_loses_nothing(others, levels):
+    entries = np.arange(others, dtype=np.int32)
+    values = np.sort(entries % levels).astype(np.float32) / 7  # sorted, so its start shows few levels
+    block = Block(entries[:1], entries, Rows(np.array([0, others]), entries, values, np.arange(others) << 40))
+    for ours, expected in zip(pickle.loads(pickle.dumps(block)).rows, block.rows, strict=True):
+        np.testing.assert_array_equal(ours, expected, strict=True)

@@ -66,7 +66,7 @@ def test_under_spark_submit_with_no_secret_in_its_logs(spark_home, settings, tmp
         environment = os.environ | spark | variables(direct.settings)
         done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
-        assert f'"generation": {direct.store.generations.live().number}' in done.stdout
+        assert f'"generation":{direct.store.generations.live().number}' in done.stdout
         direct.assert_sound(plain_fold(EVENTS))
     recorded = "".join(path.read_text() for path in events.rglob("events_*"))
     assert '"spark.master":"local[1]"' in recorded
