@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pyspark import Broadcast
+from pyspark import RDD
 
 from stream_lfm.maths.loss import Fit
 from stream_lfm.maths.solve import Floats, gram_of
@@ -117,12 +117,12 @@ class SparkAlternation:
         return Factors(own.layout, own.rated, table, total, held)
 
     def _release(self, held: Table) -> None:
-        # Joined rows that an executor takes with it are computed again, from every table before them.
-        is_joining = any(side.layout.requests is not None for side in (self.users, self.items))
-        if isinstance(held, Broadcast) and not is_joining:
-            self._cluster.destroy(held)
-        elif held is not None:
+        if isinstance(held, RDD):
             held.unpersist()
+        # Joined rows that are lost are computed again from every broadcast before them, so those stay.
+        # Not even `unpersist` will do: an executor may go on naming the file that it has deleted.
+        elif held is not None and all(side.layout.requests is None for side in (self.users, self.items)):
+            self._cluster.destroy(held)
 
 
 def _solve_block(half: _Half, block: Block, rows: Floats, others: Floats) -> tuple[Floats, _Totals]:

@@ -35,9 +35,9 @@ class Block:
         """Spark holds a block as an Arrow batch. Every job copies it to Python, so it is kept narrow."""
         indptr, other, value, time = self.rows
         other = other.astype(np.uint16) if len(self.needs) <= 2**16 else other
-        columns = list(map(_column, (self.numbers, self.needs, indptr, other, time, *_coded(value))))
+        arrays: list[NDArray[Any]] = [self.numbers, self.needs, indptr, other, time, *_coded(value)]
         names = ["numbers", "needs", "indptr", "other", "time", "levels", "codes"]
-        return _from_arrow, (pa.record_batch(columns, names),)
+        return _from_arrow, (pa.record_batch(list(map(_column, arrays)), names),)
 
     def timeless(self) -> "Block":
         """Most solves never look at the times, which are most of a block."""
@@ -53,17 +53,21 @@ def _column(array: NDArray[Any]) -> pa.Array:
     return pa.LargeListArray.from_arrays(flat(np.array([0, len(array)])), flat(array))
 
 
+def _view(array: pa.Array) -> NDArray[Any]:
+    return np.from_dlpack(array)
+
+
 def _coded(values: Floats) -> tuple[Floats, NDArray[np.uint8]]:
     """Stars and the like as their few levels and a byte each; anything else as it is, with no codes."""
     if len(np.unique(values[:4096])) <= 256:
         coded = _column(values).values.dictionary_encode()
         if len(coded.dictionary) <= 256:
-            return np.from_dlpack(coded.dictionary), np.from_dlpack(coded.indices).astype(np.uint8)
+            return _view(coded.dictionary), _view(coded.indices).astype(np.uint8)
     return values, np.zeros(0, np.uint8)
 
 
 def _from_arrow(batch: pa.RecordBatch) -> Block:
-    numbers, needs, indptr, other, time, levels, codes = (np.from_dlpack(one.values) for one in batch.columns)
+    numbers, needs, indptr, other, time, levels, codes = (_view(one.values) for one in batch.columns)
     value = levels[codes] if len(codes) else levels
     return Block(numbers, needs, Rows(indptr, other.astype(np.int32, copy=False), value, time))
 

@@ -100,7 +100,7 @@ def _census(block: Block) -> NDArray[np.int64]:
 
 
 def _latest_of_both(count: int, one: Events, other: Events) -> Events:
-    both = Events._make(np.append(*columns) for columns in zip(one, other, strict=True))
+    both = Events._make(np.append(getattr(one, name), getattr(other, name)) for name in Events._fields)
     order = np.lexsort((both.place, both.user))
     kept = order[latest_places(both.time[order], count)]
     return Events._make(column[kept] for column in both)

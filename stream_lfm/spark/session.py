@@ -55,7 +55,7 @@ def explained() -> Iterator[None]:
 def _explain(error: Py4JError | PySparkException) -> StreamLfmError:
     text = str(error)
     if "JAVA_GATEWAY_EXITED" in text:
-        return StreamLfmError(f"Spark did not start; its reason is above. {_JAVA_NEEDED}.")
+        return StreamLfmError("Spark did not start, for the reason above: check spark_master, and Java 17+")
     if "Traceback" in text and (raised := _PYTHON_FAILURE.findall(text)):
         kind, message = raised[-1]
         if kind == "ModuleNotFoundError":
