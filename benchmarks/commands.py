@@ -49,14 +49,14 @@ def start_up(rig: Rig) -> Iterator[Row]:
 
 def tenfold(rig: Rig) -> Iterator[Row | str]:
     """W times ten, through load, retrain and stream."""
-    store = rig.deploy("tenfold", workload.shuffled(10 * rig.scale), rig.sized(910_000))
+    store = rig.deploy("tenfold", workload.shuffled(10 * rig.scale), rig.sized(710_000))
     steps = [
         (f"`load` of {store.loaded:,} ratings", duration(store.load.seconds), store.load.peak_bytes),
         ("`retrain`", duration(store.training.seconds), store.training.peak_bytes),
     ]
     for name, count, flags, baseline in (
         ("batches of 1,000", 100_000, ("--max-batch", 1_000), rig.thousands),
-        ("backlog", 800_000, (), rig.backlog),
+        ("backlog", 600_000, (), rig.backlog),
     ):
         streamed = store.stream(store.take(rig.sized(count)), *flags)
         steps.append((f"`consume`, {name}", per_second(streamed.rate), streamed.peak_bytes))

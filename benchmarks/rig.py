@@ -33,7 +33,7 @@ class Rig(ExitStack):
 
     @cached_property
     def backlog(self) -> Streamed:
-        return self.w.stream(self.w.take(self.sized(800_000)))
+        return self.w.stream(self.w.take(self.sized(600_000)))
 
     @cached_property
     def thousands(self) -> Streamed:
