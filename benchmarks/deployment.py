@@ -98,6 +98,7 @@ class Deployment:
         self.run("publish", self.write(events, "backlog.csv"))
         drained = self.run("consume", "--drain", "--json", *flags)
         assert json.loads(drained.output)["applied"] == len(events.users), drained.output
+        assert drained.seconds > start_up, "the machine is too busy to measure on"
         return Streamed(len(events.users) / (drained.seconds - start_up), drained.peak_bytes)
 
     @cached_property
