@@ -5,25 +5,20 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import click
 import pytest
 
 from stream_lfm.cli.main import cli
 from stream_lfm.local.redis_server import RedisServer
+from tests.support.docs import ROOT, blocks
 from tests.support.servers import started
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
 def pages_with(language):
-    # The Spark page's example needs a cluster and a topic, so tests/spark runs it.
+    # The Spark page's examples need a cluster and a topic, so tests/spark runs them.
     pages = [
         page for page in PAGES if blocks(page, language) and (page.name, language) != ("spark.md", "python")
     ]

@@ -12,7 +12,9 @@ from stream_lfm.recommender import Recommender
 from stream_lfm.spark.sink import Sink
 from stream_lfm.store.store import Store
 from tests.support import kafka
+from tests.support.cli import variables
 from tests.support.consuming import clicks, drain, once_each, rating, stored
+from tests.support.docs import ROOT, blocks
 from tests.support.waiting import wait_until
 
 COLUMNS = "topic string, partition int, offset long, key binary, value binary, timestamp timestamp"
@@ -160,3 +162,18 @@ def test_frames_that_cannot_be_counted_are_refused(spark, counting):
         with pytest.raises(InputError, match="Stopped without advancing"):
             sink(frame)
     assert lag(counting) == 6
+
+
+def test_the_manuals_examples_run(spark, kafka_settings, tmp_path, monkeypatch):
+    for name, value in variables(replace(kafka_settings, iterations=1)).items():
+        monkeypatch.setenv(name, value)
+    kafka.create_topic(kafka_settings, partitions=1)
+    kafka.produce(kafka_settings, [rating(2, 2, 4.0, 1_700_000_000)], 0)
+    program = "\n".join(blocks(ROOT / "docs" / "spark.md", "python"))
+    program = program.replace(
+        '"checkpoint")', f"{str(tmp_path / 'checkpoint')!r}).trigger(availableNow=True)"
+    )
+    with Recommender(kafka_settings) as recommender:
+        recommender.ingest([{"user": "1", "item": "1", "rating": 5}])
+        exec(program, {"spark": spark})
+        assert (recommender.status().generation, recommender.status().ratings) == (2, 2)
