@@ -20,7 +20,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def pages_with(language):
     # The Spark page's examples need a cluster and a topic, so tests/spark runs them.
     pages = [
-        page for page in PAGES if blocks(page, language) and (page.name, language) != ("spark.md", "python")
+        page
+        for page in PAGES
+        if blocks(page.read_text(), language) and (page.name, language) != ("spark.md", "python")
     ]
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
@@ -28,7 +30,7 @@ def pages_with(language):
 @pages_with("python")
 def test_python_examples_run(page, tmp_path):
     with started(RedisServer(tmp_path / "redis")) as server:
-        program = [sys.executable, "-c", "\n".join(blocks(page, "python"))]
+        program = [sys.executable, "-c", "\n".join(blocks(page.read_text(), "python"))]
         environment = {**os.environ, "STREAM_LFM_REDIS_URL": server.url}
         done = subprocess.run(program, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -36,7 +38,7 @@ def test_python_examples_run(page, tmp_path):
 
 @pages_with("sh")
 def test_commands_and_flags_exist(page):
-    script = "\n".join(blocks(page, "sh")).replace("\\\n", " ")
+    script = "\n".join(blocks(page.read_text(), "sh")).replace("\\\n", " ")
     for line in re.findall(r"^stream-lfm (\w.*)", script, re.MULTILINE):
         name, *words = shlex.split(line, comments=True)
         command = cli.get_command(click.Context(cli), name)

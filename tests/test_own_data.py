@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from stream_lfm.local.address import free_port
+from tests.support.docs import ROOT, blocks
 
-PAGE = (Path(__file__).parents[1] / "docs" / "own-data.md").read_text()
+PAGE = (ROOT / "docs" / "own-data.md").read_text()
 # The reader leaves `up` running in one terminal, and goes on in another.
 UP = """stream-lfm up & up=$!
 trap 'kill $up; wait $up' EXIT
@@ -22,10 +23,6 @@ curl -fs --retry 90 --retry-delay 1 --retry-all-errors 127.0.0.1:8000/readyz; ec
 
 def section(title):
     return PAGE.partition(f"## {title}\n")[2].partition("\n## ")[0]
-
-
-def blocks(text, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture

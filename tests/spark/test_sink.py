@@ -169,7 +169,7 @@ def test_the_manuals_examples_run(spark, kafka_settings, tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     kafka.create_topic(kafka_settings, partitions=1)
     kafka.produce(kafka_settings, [rating(2, 2, 4.0, 1_700_000_000)], 0)
-    program = "\n".join(blocks(ROOT / "docs" / "spark.md", "python"))
+    program = "\n".join(blocks((ROOT / "docs" / "spark.md").read_text(), "python"))
     program = program.replace(
         '"checkpoint")', f"{str(tmp_path / 'checkpoint')!r}).trigger(availableNow=True)"
     )
