@@ -105,7 +105,7 @@ def compare_ranking(
 def compare_rating(train: Workload, held_out: Workload, factors: int) -> Iterator[Comparison]:
     def accuracy(predict):
         rmse = np.sqrt(np.mean((predict(held_out.users, held_out.items) - held_out.ratings) ** 2))
-        return -rmse, f"RMSE {rmse:.4f}"
+        return -float(rmse), f"RMSE {rmse:.4f}"
 
     return _compare("rating", train.matrix(), factors, ours_rating, RATING_PEERS, accuracy)
 

@@ -66,7 +66,7 @@ def chart(rows: Sequence[Row]) -> str:
         length = per_doubling * min(max(math.log2(margin), -2.4), 3.4)
         label = f"{margin:.2f}" if row.met else f"{margin:.2f}, missed"
         parts += [
-            f'<text x="390" y="{y + 12}" text-anchor="end">{escape(row.work)}</text>',
+            f'<text x="390" y="{y + 12}" text-anchor="end">{escape(row.work.replace("`", ""))}</text>',
             f'<rect x="{centre + min(length, 0):.1f}" y="{y + 2}" width="{abs(length):.1f}" height="13" '
             f'fill="{"#2a6fb0" if row.met else "#d1601a"}"/>',
             f'<text x="{centre + max(length, 0) + 5:.1f}" y="{y + 12}">{label}</text>',
