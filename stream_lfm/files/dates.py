@@ -69,17 +69,22 @@ class TimeReader:
     def _recognise(self, numbers: NDArray[np.float64], column: Column) -> None:
         """Numbers that as epoch seconds would all fall in 1970 may be dates in another notation."""
         self._numbers_seen = True
-        rows = np.flatnonzero(~np.isnan(numbers))
-        present, row = numbers[rows], int(rows[0])
-        first = column.values[column.codes[row]] if isinstance(column, Coded) else column[row].as_py()
-        if self.style or not re.fullmatch(r"\s*[\d.,]+\s*", str(first)):
+        rows = np.flatnonzero(~np.isnan(numbers))[:_FEW].tolist()
+        cells = {
+            row: column.values[column.codes[row]] if isinstance(column, Coded) else column[row].as_py()
+            for row in rows
+        }
+        # A date that is written out says nothing about the notation of the bare numbers.
+        bare = [row for row, cell in cells.items() if re.fullmatch(r"\s*[\d.,]+\s*", str(cell))]
+        if self.style or not bare:
             return
+        present, first = numbers[bare], cells[bare[0]]
         if np.mean((present >= SERIAL_DAYS[0]) & (present < SERIAL_DAYS[1])) > 0.7:
             raise InputError(
                 f"the timestamp {first} may be a spreadsheet's day number, or seconds into 1970. "
                 "Use --dates serial or --dates epoch"
             )
-        if np.mean(_compact_dates(present[:_FEW]) != present[:_FEW]) > 0.9:
+        if np.mean(_compact_dates(present) != present) > 0.9:
             self.style = "yyyymmdd"
 
     def _read_one(self, value: Any) -> float | None:

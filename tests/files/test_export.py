@@ -39,6 +39,11 @@ events = st.fixed_dictionaries(
 @pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet"])
 @settings(max_examples=80, deadline=None, derandomize=True, database=None)
 @given(records=st.lists(events, max_size=4))
+@example(
+    records=[
+        {"user": str(at), "item": "i", "rating": 1, "timestamp": at} for at in (0, 45_000, 45_001, 45_002)
+    ]
+)
 @example(records=[{"user": text, "item": text, "rating": 0.1} for text in AWKWARD])
 def test_exports_load_back_exactly(tmp_path_factory, name, records):
     path = tmp_path_factory.mktemp("export") / name
