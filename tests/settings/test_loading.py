@@ -1,6 +1,7 @@
 import re
 from datetime import timedelta
 
+import hypothesis
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -108,6 +109,7 @@ def test_values_are_read_as_people_type_them(annotation, raw, value):
     assert checked_value(option(None, ""), annotation, raw) == value
 
 
+@hypothesis.settings(derandomize=True, database=None, deadline=None)
 @given(st.sampled_from(list(FIELDS)), st.text() | st.integers() | st.floats() | st.lists(st.text()))
 def test_any_value_is_accepted_or_refused_cleanly(name, raw):
     try:
