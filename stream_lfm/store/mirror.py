@@ -28,8 +28,12 @@ class Mirror:
         self.table = ItemTable(generation.params)
         self.index = KeyIndex()
         self.position = store.feed.head().position  # first, so that changes during the scan are followed
-        for rows in store.factors.scan(generation.id, Side.ITEM, generation.params.width):
-            self.put(rows.take(rows.counts > 0))
+        stored = store.factors.scan(generation.id, Side.ITEM, generation.params.width)
+        pieces = [rows.take(rows.counts > 0) for rows in stored]
+        # Each Redis scans in its own order; numbering by key makes a warm start reproducible.
+        self.numbers(np.sort(np.concatenate([NO_KEYS, *(rows.keys for rows in pieces)])))
+        while pieces:
+            self.put(pieces.pop())
 
     @classmethod
     def load(cls, store: Store) -> "Mirror | None":

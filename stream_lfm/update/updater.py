@@ -25,7 +25,7 @@ _INSPECT_SECONDS = 1.0
 _SPARE_PER_SECOND = 1_000_000
 _SPARE_AT_ONCE = 15_000
 _PREDICTIONS_AT_ONCE = 10_000
-_LARGEST_SURPRISE = 10.0  # in ordinary events
+_LARGEST_SURPRISE = 30.0  # in ordinary events
 
 
 class Outcome(NamedTuple):
@@ -98,7 +98,7 @@ class Updater:
             rated = (events.op == Op.RATE) | (events.op == Op.DELETE)
             erased = store.erasure.erase_forgotten() if Op.FORGET_USER in events.op else (NO_KEYS, NO_KEYS)
             scale = refresher.mirror.generation.params.scale if refresher.mirror else 1.0
-            surprise = np.fmax(np.square(errors[rated] / scale), 1.0).clip(max=_LARGEST_SURPRISE)
+            surprise = np.fmax(np.abs(errors[rated] / scale) ** 3, 1.0).clip(max=_LARGEST_SURPRISE)
             self._spared_at = time.monotonic()
             for side, column, more in zip(Side, (events.user, events.item), erased, strict=True):
                 touched = np.append(column.key[rated], more)

@@ -65,9 +65,10 @@ def test_a_deleted_rating_leaves_no_trace_in_the_row(settings):
     assert_solved(direct, Side.USER, "new", only_b)
 
 
-def test_a_heavy_row_stays_near_its_exact_solve_while_it_waits(settings, monkeypatch):
+@pytest.mark.parametrize("seed", range(8))
+def test_a_heavy_row_stays_near_its_exact_solve_while_it_waits(settings, monkeypatch, seed):
     crowd = [rate(f"u{user}", "hit", 4 + user % 2) for user in range(1_000)]
-    direct = trained(settings, random_events(0, 8_000, users=1_100) + crowd)
+    direct = trained(settings, random_events(seed, 8_000, users=1_100) + crowd)
     monkeypatch.setattr("stream_lfm.update.updater._SPARE_AT_ONCE", 0)  # as under a backlog
     params, waited = direct.store.generations.live().params, 0
     users = np.frombuffer(b"".join(direct.rows(Side.USER).values()), np.float32).reshape(-1, params.width)
@@ -80,7 +81,7 @@ def test_a_heavy_row_stays_near_its_exact_solve_while_it_waits(settings, monkeyp
         waited += int(stored.versions[0] == before[0])
         stars = params.scale * weights @ (stored.vectors[0, params.rating] - reference_item(direct, "hit")[1])
         assert np.abs(stars).max() < 0.05
-    assert 10 < waited < 30
+    assert 0 < waited < 30
 
     direct.updater.flush()
     assert direct.row(Side.ITEM, "hit").counts[0] == 1_015
