@@ -110,6 +110,8 @@ class Cluster(Replicated):
             name = ask(primary, "CLUSTER", "MYID")
             wait_until(lambda replica=replica, name=name: ask(replica, "CLUSTER", "REPLICATE", name))
         wait_until(self.is_whole)
+        for server in self.servers:
+            wait_until(lambda server=server: b"cluster_state:ok" in ask(server, "CLUSTER", "INFO"))
         self.url = self.servers[0].url
 
     def is_whole(self):
