@@ -4,19 +4,19 @@ import time
 from contextlib import ExitStack, closing, suppress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_lfm.consume.course import Course
 from stream_lfm.consume.dead_letters import DeadLetters
-from stream_lfm.consume.entry import without_history
 from stream_lfm.consume.first_records import FirstRecords
 from stream_lfm.consume.gauges import Gauges
+from stream_lfm.consume.supply import Fetched, Supply
 from stream_lfm.consume.tally import Tally
-from stream_lfm.errors import UnavailableError
-from stream_lfm.events.batch import EventBatch, Span
+from stream_lfm.errors import StreamLfmError, UnavailableError
+from stream_lfm.events.batch import EventBatch
 from stream_lfm.events.decoder import EventDecoder
 from stream_lfm.log.group import Member
 from stream_lfm.log.reader import Reader
-from stream_lfm.log.records import Records
 from stream_lfm.log.topic import Topic
 from stream_lfm.settings import Settings
 from stream_lfm.store.store import Store
@@ -25,6 +25,7 @@ from stream_lfm.update.updater import Updater
 
 _REVIEW_SECONDS = 1.0
 _IDLE_SECONDS = 0.1
+_BATCH_SHARE_OF_STORE = 0.1
 
 
 class Intake:
@@ -41,9 +42,10 @@ class Intake:
             self._course.review(None, thorough=True)
             self._targets = self._course.survey.ends
             self._gauges = Gauges(recorder, self._topic.config())
-            self._decoder = EventDecoder(settings, self._store.feedback)
+            decoder = EventDecoder(settings, self._store.feedback)
             self._updater = Updater(self._store, settings)
             self._reader = held.enter_context(closing(Reader(settings, self._course.survey.layout)))
+            self._supply = held.enter_context(closing(Supply(self._reader, decoder, self._course)))
             self._dead_letters = (
                 held.enter_context(closing(DeadLetters(settings))) if settings.dead_letter_topic else None
             )
@@ -52,6 +54,7 @@ class Intake:
             self._held = held.pop_all()
         self._first = FirstRecords(settings, self._store.feedback)
         self._dealt: frozenset[int] | None = None
+        self._unsolved_times: list[NDArray[np.int64]] = []  # of the records written since the last solve
         self._trusted = False
         self._review_due = 0.0
         self._wait = _IDLE_SECONDS
@@ -63,25 +66,18 @@ class Intake:
         return all(done.lowest >= target for done, target in zip(progress, self._targets, strict=False))
 
     def step(self) -> bool:
-        """Apply one batch, or do idle work. Returns False if that was no proof of health."""
-        dealt, finishing = self._member.partitions(), self._drain and self._has_read_targets()
-        if not self._trusted or dealt != self._dealt or finishing or time.monotonic() >= self._review_due:
-            self._review(dealt)
-            if self._drain and self.drained:
-                return True
-        if found := self._reader.read(self._wait):
-            self._take(found)
-            self._wait = _IDLE_SECONDS
-        else:
-            self._wait = 0.0 if self._updater.idle() else _IDLE_SECONDS
-        if self._first.failures and not self._course.bookmarks.readable:
-            final = self._drain and self._has_read_targets()
-            self._first.judge(final or self._reader.caught_up, final)
-        return bool(found) or self._reader.caught_up
+        """Take in what Kafka has, or do idle work. Returns False if that was no proof of health."""
+        try:
+            return self._step()
+        except StreamLfmError:
+            with suppress(StreamLfmError):  # trouble with Kafka should not hide what is already stored
+                self._solve()
+            raise
 
     def distrust(self) -> None:
         """Forget what was fetched, and keep the lag metrics moving if Kafka answers."""
         self._trusted = False
+        self._supply.discard()
         layout = self._course.survey.layout
         with suppress(UnavailableError):
             self._gauges.report(self._course.positions, self._topic.firsts(layout), self._topic.ends(layout))
@@ -89,10 +85,32 @@ class Intake:
     def finish(self, wait_for_retrain: bool) -> None:
         """Complete the solves that were put off."""
         self._course.save_checkpoints()
+        self._solve()
         self._updater.flush(wait_for_retrain=wait_for_retrain)
 
     def close(self) -> None:
         self._held.close()
+
+    def _step(self) -> bool:
+        self._supply.settle()
+        dealt, finishing = self._member.partitions(), self._drain and self._has_read_targets()
+        if not self._trusted or dealt != self._dealt or finishing or time.monotonic() >= self._review_due:
+            self._review(dealt)
+            if self._drain and self.drained:
+                return True
+        fetched = self._supply.take(self._wait)
+        if fetched.records:
+            self._take(fetched)
+            if not fetched.behind or self._is_batch_full():
+                self._solve(fetched.behind)
+            self._wait = _IDLE_SECONDS
+        else:
+            self._solve()
+            self._wait = 0.0 if self._updater.idle() else _IDLE_SECONDS
+        if self._first.failures and not self._course.bookmarks.readable:
+            final = self._drain and self._has_read_targets()
+            self._first.judge(final or self._reader.caught_up, final)
+        return bool(fetched.records) or self._reader.caught_up
 
     def _has_read_targets(self) -> bool:
         targets = dict(enumerate(self._targets))
@@ -104,6 +122,7 @@ class Intake:
             self._store.attach(create=True)
         unfinished = course.review(dealt, thorough=not self._trusted)
         if unfinished or not self._trusted:
+            self._supply.discard()
             self._updater.recover()
         if unfinished or not self._trusted or course.bookmarks.readable:
             self._first = FirstRecords(self._settings, self._store.feedback)
@@ -115,13 +134,10 @@ class Intake:
         self._gauges.report(course.positions, course.survey.firsts, course.survey.ends)
         self._dealt, self._trusted, self._review_due = dealt, True, time.monotonic() + _REVIEW_SECONDS
 
-    def _take(self, found: dict[int, Records]) -> None:
-        course, batches = self._course, {}
+    def _take(self, fetched: Fetched) -> None:
+        course, (found, batches, events, behind) = self._course, fetched
         for partition, records in found.items():
             course.refuse_holes(partition, records)
-            batch = self._decoder.decode(records.values, records.offsets, records.times)
-            batch.span = Span(course.survey.layout.source(partition), records.start, records.end)
-            batches[partition] = batch
         if not course.bookmarks.readable and self._hold_back(batches):
             return
         for partition, batch in batches.items():
@@ -129,19 +145,28 @@ class Intake:
                 source = course.survey.layout.source(partition)
                 self._dead_letters.send(source, partition, found[partition], batch.rejects)
 
-        fresh = [without_history(batch, course.entry, partition) for partition, batch in batches.items()]
-        outcome = self._updater.apply(fresh)
+        outcome = self._updater.write(events, self._supply.look_ahead if behind else None)
         course.applied(found)
         self._member.commit(dict(course.positions))
 
-        self._tally.add(
-            outcome.applied, outcome.rejects, sum(map(len, batches.values())) - sum(map(len, fresh))
-        )
-        times = np.concatenate([records.times for records in found.values()])
+        self._tally.add(outcome.applied, outcome.rejects, sum(map(len, batches.values())) - len(events.op))
+        self._unsolved_times.append(np.concatenate([records.times for records in found.values()]))
         kinds = [reject.kind for reject in outcome.rejects]
-        self._recorder.batch(outcome.applied, kinds, times, outcome.predictions, outcome.squared_error)
+        self._recorder.written(outcome.applied, kinds, outcome.predictions, outcome.squared_error)
         for partition, records in found.items():
             self._gauges.applied(partition, records)
+
+    def _is_batch_full(self) -> bool:
+        """A row touched many times in a batch is solved once, so a larger store needs a larger batch."""
+        settings = self._settings
+        size = min(settings.max_batch, int(self._store.totals().ratings * _BATCH_SHARE_OF_STORE))
+        return sum(map(len, self._unsolved_times)) + settings.records_per_write > size
+
+    def _solve(self, behind: bool = False) -> None:
+        waiting, self._unsolved_times = self._unsolved_times, []
+        self._updater.solve(behind=behind)
+        for times in waiting:
+            self._recorder.visible(times)
 
     def _hold_back(self, batches: dict[int, EventBatch]) -> bool:
         """Whether to leave these unapplied, because no record of the topic has been readable so far."""

@@ -1,7 +1,7 @@
 """Fetching committed records from given offsets."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kafka import errors
@@ -39,7 +39,10 @@ class Reader:
     @property
     def caught_up(self) -> bool:
         """Whether the latest fetch of every partition reached its end."""
-        return self._caught_up >= self.positions.keys()
+        return self.has_reached_ends(self.positions)
+
+    def has_reached_ends(self, partitions: Iterable[int]) -> bool:
+        return self._caught_up.issuperset(partitions)
 
     def seek(self, layout: Layout, positions: Mapping[int, int]) -> None:
         """Read exactly these partitions from now on, each from its offset."""
@@ -51,6 +54,11 @@ class Reader:
 
     def read(self, seconds: float) -> dict[int, Records]:
         """Wait up to `seconds` for records, and move past them. After an error, nothing has moved."""
+        found = self.peek(seconds)
+        self.advance(found)
+        return found
+
+    def peek(self, seconds: float) -> dict[int, Records]:
         deadline = time.monotonic() + seconds
         with translated(self._settings):
             while True:
@@ -60,19 +68,22 @@ class Reader:
                 )
                 found = self._collect()
                 if found or time.monotonic() >= deadline:
-                    break
+                    return found
+
+    def advance(self, found: Mapping[int, Records]) -> None:
         for partition, records in found.items():
             self.positions[partition], self.epochs[partition] = records.end, records.epoch
         if count := sum(len(records.values) for records in found.values()):
             self._record_bytes = sum(records.size for records in found.values()) / count
-        return found
 
     def close(self) -> None:
         self._brokers.close()
 
     def _share(self) -> int:
         """Records that one partition may add to a batch."""
-        return max(self._settings.max_batch // max(len(self.positions.keys() - self._caught_up), 1), 1)
+        return max(
+            self._settings.records_per_write // max(len(self.positions.keys() - self._caught_up), 1), 1
+        )
 
     def _start_fetches(self) -> None:
         wanted = FetchRequest.FetchTopic
@@ -93,7 +104,7 @@ class Reader:
                 for partition in partitions[first:] + partitions[:first]
             ]
             request = FetchRequest(
-                max_wait_ms=_BROKER_WAIT_MS if self._caught_up.issuperset(partitions) else 0,
+                max_wait_ms=_BROKER_WAIT_MS if self.has_reached_ends(partitions) else 0,
                 min_bytes=1,
                 max_bytes=_MAX_FETCH_BYTES,
                 isolation_level=READ_COMMITTED,
@@ -105,7 +116,7 @@ class Reader:
 
     def _collect(self) -> dict[int, Records]:
         found: dict[int, Records] = {}
-        share, room = self._share(), self._settings.max_batch
+        share, room = self._share(), self._settings.records_per_write
         for leader, (fetch, offsets) in list(self._fetches.items()):
             if not fetch.is_done:
                 continue

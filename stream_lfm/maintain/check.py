@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from stream_lfm.refresh.catch_up import recover, stale_rows
-from stream_lfm.refresh.refresher import Refresher
+from stream_lfm.refresh.refresher import Due, Refresher
 from stream_lfm.retrain.run import retrain
 from stream_lfm.settings import Settings
 from stream_lfm.store.factors import Stamps
@@ -130,5 +130,5 @@ class _Inspection:
                 store.factors.discard(live, side, keys)
         refresher.sync()
         for side, keys in wrong.items():
-            refresher.refresh(side, keys, store.factors.counts(side, keys).clip(0), force=True)
+            refresher.refresh(Due(side, keys, store.factors.counts(side, keys).clip(0)), force=True)
         recover(refresher)

@@ -32,14 +32,20 @@ def solve_user_side(table: ItemTable, side: Side, ranking: bool = True) -> Float
 
 
 def solve_items(
-    params: Params, rows: Rows, user_rows: Floats, user_count: int, shares: Floats | None = None
+    params: Params,
+    rows: Rows,
+    user_rows: Floats,
+    user_count: int,
+    shares: Floats | None = None,
+    user_counts: Floats | None = None,
 ) -> Floats:
     """Item rows from histories whose `other` names rows of `user_rows`, out of `user_count` users in all.
 
     With `shares`, each entry stands for so many in the factors. Counts and trends take every entry once.
+    `user_counts` may give the rows' count column in a form that is quicker to read.
     """
     solved = empty_rows(len(rows.indptr) - 1, params.width)
-    side = Side.of_items(params, rows, user_rows[:, COUNT])
+    side = Side.of_items(params, rows, user_rows[:, COUNT] if user_counts is None else user_counts)
     gram = params.gram_per_user * user_count
     side.scaled(shares).solve(params, heads_of(params), user_rows, gram, user_count, solved)
     summarise_items(params, rows, side.weights, solved)

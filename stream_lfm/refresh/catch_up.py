@@ -3,12 +3,13 @@
 This one comparison of versions serves retraining, rollback, loading, restoring and crash recovery.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.refresh.refresher import Refresher
+from stream_lfm.refresh.refresher import Due, Refresher
 from stream_lfm.store.layout import Keys, Side, distinct
 from stream_lfm.store.store import Store
 
@@ -38,14 +39,14 @@ def stale_rows(store: Store, generation: str | None, side: Side) -> Stale:
     return Stale(keys[stale], spread(held, held_sizes)[stale], (behind < 0).any(axis=0)[stale])
 
 
-def catch_up(refresher: Refresher) -> None:
+def catch_up(refresher: Refresher, sides: Iterable[Side] = Side) -> None:
     store = refresher.store
     store.erasure.erase_forgotten()
     refresher.sync()
-    for side in Side:
+    for side in sides:
         keys, sizes, ahead = stale_rows(store, refresher.generation, side)
-        refresher.refresh(side, keys[~ahead], sizes[~ahead])
-        refresher.refresh(side, keys[ahead], sizes[ahead], force=True)
+        refresher.refresh(Due(side, keys, sizes).take(~ahead))
+        refresher.refresh(Due(side, keys, sizes).take(ahead), force=True)
     refresher.publish()
 
 

@@ -2,13 +2,14 @@
 
 import secrets
 from collections.abc import Mapping
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.model.live import predict_pairs, solve_items, solve_users
 from stream_lfm.refresh.user_cache import UserCache
-from stream_lfm.store.ahead import ahead
 from stream_lfm.store.factors import FactorRows
 from stream_lfm.store.feed import NO_KEYS
 from stream_lfm.store.fold import Entries
@@ -16,9 +17,20 @@ from stream_lfm.store.generations import Generation
 from stream_lfm.store.histories import History, pieces
 from stream_lfm.store.layout import Keys, Side
 from stream_lfm.store.mirror import Mirror, as_rows
+from stream_lfm.store.outbox import Outbox
+from stream_lfm.store.servers import Call
 from stream_lfm.store.store import Store
 
 SAMPLED_USERS = 100_000
+
+
+class Due(NamedTuple):
+    side: Side
+    keys: Keys
+    sizes: NDArray[np.int64]  # need only be rough
+
+    def take(self, places: NDArray[np.intp] | NDArray[np.bool_]) -> "Due":
+        return Due(self.side, self.keys[places], self.sizes[places])
 
 
 class Refresher:
@@ -30,6 +42,7 @@ class Refresher:
         self.mirror: Mirror | None = None
         self._pinned = pinned
         self._unpublished: list[Keys] = []
+        self._saves = Outbox(store.servers)
         if pinned:
             self._adopt(Mirror(store, pinned))
 
@@ -57,22 +70,15 @@ class Refresher:
     def unpin(self) -> None:
         self._pinned = None
 
-    def refresh(self, side: Side, keys: Keys, sizes: NDArray[np.int64], *, force: bool = False) -> None:
-        """`sizes` need only be rough. `force` also replaces rows solved from writes that Redis lost."""
-        work = [keys[places] for places in pieces(sizes)]
-        user_count = self.store.totals().users if side is Side.ITEM and work else 0
-        histories = (self.store.histories.read(side, piece, compact=True) for piece in work)
-        for history in ahead(histories) if len(work) > 1 else histories:
-            rows = FactorRows(
-                history.keys, history.versions, history.entries.counts, self._solve(side, history, user_count)
-            )
-            latest = history.entries.latest if side is Side.USER else 0
-            self.store.factors.save(self.generation or "", side, rows, latest, force=force)
-            if self.mirror and side is Side.USER:
-                self._users.put(rows)
-            elif self.mirror:
-                self.mirror.put(rows)
-                self._unpublished.append(rows.keys)
+    def refresh(self, *sides: Due, force: bool = False) -> None:
+        """Solve these rows, in this order. `force` also replaces rows solved from writes that Redis lost.
+
+        While one piece is being solved, Redis saves the one before and reads the one after.
+        """
+        work = [(side, keys[places]) for side, keys, sizes in sides for places in pieces(sizes)]
+        if work:
+            with self._saves:
+                self._refresh_pieces(work, force)
 
     def publish(
         self, listings: Keys = NO_KEYS, visible: Mapping[str, int] | None = None, *, everything: bool = False
@@ -89,11 +95,40 @@ class Refresher:
     def predict(self, users: Keys, items: Keys) -> NDArray[np.float32]:
         """Ratings by the rows as they stand."""
         assert self.mirror is not None
-        table, numbers = self._users.get(users)
-        item_numbers = self.mirror.numbers(items)
+        numbers, item_numbers = self._users.numbers(users), self.mirror.numbers(items)
         return predict_pairs(
-            self.mirror.generation.params, table[numbers], self.mirror.table.rows[item_numbers]
+            self.mirror.generation.params, self._users.rows[numbers], self.mirror.table.rows[item_numbers]
         )
+
+    def sizes(self, side: Side, keys: Keys) -> NDArray[np.int64]:
+        """How many ratings each row had when it was last solved; from memory, where that has them."""
+        if self.mirror is None or (side is Side.USER and len(keys) > self._users.capacity):
+            return self.store.factors.counts(side, keys)
+        if side is Side.USER:
+            numbers = self._users.numbers(keys)
+            return self._users.counts[numbers].astype(np.int64)
+        numbers = self.mirror.numbers(keys)
+        return self.mirror.table.counts[numbers].astype(np.int64)
+
+    def _refresh_pieces(self, work: list[tuple[Side, Keys]], force: bool) -> None:
+        store = self.store
+        user_count = store.totals().users if any(side is Side.ITEM for side, _ in work) else 0
+        compactions: list[Call] = []
+        reads = (store.histories.start_reading(side, keys, compactions) for side, keys in work)
+        reading = next(reads)
+        for side, _ in work:
+            history, reading = reading(), next(reads, reading)
+            solved = self._solve(side, history, user_count)
+            rows = FactorRows(history.keys, history.versions, history.entries.counts, solved)
+            latest = history.entries.latest if side is Side.USER else 0
+            saves = store.factors.save_calls(self.generation or "", side, rows, latest, force=force)
+            self._saves.send(chain(saves, compactions))
+            compactions.clear()
+            if self.mirror and side is Side.USER:
+                user_count += self._users.put(rows)
+            elif self.mirror:
+                self.mirror.put(rows)
+                self._unpublished.append(rows.keys)
 
     def _solve(self, side: Side, history: History, user_count: int) -> NDArray[np.float32]:
         if self.mirror is None:
@@ -101,14 +136,13 @@ class Refresher:
         if side is Side.USER:
             return solve_users(self.mirror.table, self.mirror.rows(history.entries))
         users, shares = _sampled(history.entries)
-        table, numbers = self._users.get(users)
-        rows = as_rows(history.entries, numbers)
-        return solve_items(self.mirror.generation.params, rows, table, user_count, shares)
+        rows, cache = as_rows(history.entries, self._users.numbers(users)), self._users
+        return solve_items(self.mirror.generation.params, rows, cache.rows, user_count, shares, cache.counts)
 
     def _adopt(self, mirror: Mirror | None) -> None:
         self.mirror = mirror
         if mirror:
-            self._users = UserCache(self.store, mirror.generation)
+            self._users = UserCache(self.store, mirror.generation, self._saves)
 
 
 def _sampled(items: Entries) -> tuple[Keys, NDArray[np.float32] | None]:

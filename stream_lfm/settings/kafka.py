@@ -7,6 +7,8 @@ from typing import Literal
 from stream_lfm.errors import UsageError
 from stream_lfm.settings.option import option
 
+_RECORDS_PER_WRITE = 100_000  # bounds a worker's memory, and how long one script holds Redis
+
 
 @dataclass(frozen=True, kw_only=True)
 class KafkaSettings:
@@ -20,7 +22,9 @@ class KafkaSettings:
     kafka_session_timeout: float = option(
         10.0, "How long a silent worker keeps its partitions.", duration=True, minimum=1, maximum=1800
     )
-    max_batch: int = option(200_000, "About how many records a worker applies at once at most.", minimum=1)
+    max_batch: int = option(
+        10_000_000, "About how many records a worker takes in at most before it solves their rows.", minimum=1
+    )
     allow_compaction: bool = option(False, "Read on when compaction removed records before they were read.")
     stop_if_unreadable: bool = option(True, "Stop if the first records of a topic all fail.")
     kafka_tls: bool = option(False, "Speak TLS to Kafka; giving a CA or certificate file implies it.")
@@ -33,6 +37,10 @@ class KafkaSettings:
     kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = option(
         "PLAIN", "SASL mechanism."
     )
+
+    @property
+    def records_per_write(self) -> int:
+        return min(self.max_batch, _RECORDS_PER_WRITE)
 
     def check(self) -> None:
         for name, topic in (("topic", self.topic), ("dead_letter_topic", self.dead_letter_topic)):

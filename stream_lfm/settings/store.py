@@ -18,14 +18,14 @@ class StoreSettings:
     )
     shards: int | None = option(
         None,
-        "Number of store shards; unset means what the store has, or 8 for a new one.",
+        "Number of store shards; unset means what the store has, or for a new one 4, and 8 on a Cluster.",
         minimum=1,
         maximum=1024,
     )
     data_dir: str | None = option(
         None, "Folder of the local Redis and Kafka; unset means the user data folder."
     )
-    cache_mb: int = option(256, "Most memory a worker spends on cached user factors.", minimum=1)
+    cache_mb: int = option(512, "Most memory a worker spends on cached user factors.", minimum=1)
     auto_retrain: bool = option(True, "Retrain whenever the number of ratings has doubled.")
     deletion_memory: float = option(
         30 * 86400.0,

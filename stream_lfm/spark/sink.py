@@ -58,7 +58,7 @@ class Sink:
 
     def __call__(self, frame: DataFrame, batch_id: int = 0) -> None:
         """`frame` has the Kafka source's columns. Offsets identify its rows, so `batch_id` is not used."""
-        with self._lock, closing(pieces(frame, self._settings.max_batch)) as ordered:
+        with self._lock, closing(pieces(frame, self._settings.records_per_write)) as ordered:
             for runs in ordered:
                 for topic, its_runs in groupby(runs, lambda run: run.topic):
                     self._apply_patiently(topic, list(its_runs))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stream_lfm.store.hashes import ROWS_PER_CALL, read_fields, scan
 from stream_lfm.store.layout import Keys, Layout, Side, fields_of, keys_from
-from stream_lfm.store.servers import Servers
+from stream_lfm.store.servers import Call, Servers
 
 
 class FactorRows(NamedTuple):
@@ -75,6 +75,11 @@ class Factors:
         return Stamps(*table[np.unique(table[:, 0], return_index=True)[1]].T.copy())
 
     def save(
+        self, generation: str, side: Side, rows: FactorRows, latest: NDArray[np.int64] | int = 0
+    ) -> None:
+        self._servers.run(self.save_calls(generation, side, rows, latest))
+
+    def save_calls(
         self,
         generation: str,
         side: Side,
@@ -82,36 +87,21 @@ class Factors:
         latest: NDArray[np.int64] | int = 0,
         *,
         force: bool = False,
-    ) -> None:
+    ) -> Iterator[Call]:
         """`latest` is each user's last event time. `force` also replaces rows of a higher version."""
         packed = np.empty(
             len(rows.keys), [("key", "<i8"), ("latest", "<i8"), *_stored(rows.vectors.shape[1])]
         )
         packed["latest"] = latest
         packed["key"], packed["version"], packed["count"], packed["vector"] = rows
-        keys = [
-            "state",
-            _name(None, side),
-            _name(generation, side),
-            "generations",
-            "active",
-            "forgotten",
-            "names:user",
-        ]
-        for start in range(0, len(packed), step := ROWS_PER_CALL * len(self._layout.shards)):
-            piece = packed[start : start + step]
-            self._servers.run(
-                shard.script(
-                    "save",
-                    keys,
-                    side.value,
-                    generation,
-                    int(force),
-                    piece.itemsize,
-                    piece[places].tobytes(),
-                )
-                for shard, places in self._layout.split(piece["key"])
-            )
+        names = _name(None, side), _name(generation, side)
+        keys = ["state", *names, "generations", "active", "forgotten", "names:user"]
+        arguments = side.value, generation, int(force), packed.itemsize
+        return (
+            shard.script("save", keys, *arguments, packed[places[at : at + ROWS_PER_CALL]].tobytes())
+            for shard, places in self._layout.split(rows.keys)
+            for at in range(0, len(places), ROWS_PER_CALL)
+        )
 
     def discard(self, generation: str, side: Side, keys: Keys) -> None:
         name = _name(generation, side)

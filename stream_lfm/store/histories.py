@@ -1,8 +1,8 @@
 """Reads users' and items' current ratings."""
 
 from collections import deque
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +12,13 @@ from stream_lfm.store.fold import Entries, fold
 from stream_lfm.store.hashes import ROWS_PER_CALL, read_all, read_fields
 from stream_lfm.store.layout import RECORD, Keys, Layout, Shard, Side, fields_of, keys_from
 from stream_lfm.store.segments import Segments, read_call
-from stream_lfm.store.servers import Servers
+from stream_lfm.store.servers import Call, Servers
 
 _ENTRIES_PER_PIECE = 250_000
 _ENTRIES_PER_SCAN = 80_000  # one shard's, so one call's
 _TAIL_SLACK = 24
+
+_Groups = list[tuple[Shard, NDArray[np.intp]]]  # shards, with the places of the keys that each holds
 
 
 class History(NamedTuple):
@@ -41,20 +43,16 @@ class Histories:
         self._layout = layout
         self.implicit = implicit
 
-    def read(self, side: Side, keys: Keys, *, compact: bool = False) -> History:
-        """Only with `compact` does this write: it then folds long tails into their bases."""
+    def read(self, side: Side, keys: Keys) -> History:
+        return self.start_reading(side, keys)()
+
+    def start_reading(
+        self, side: Side, keys: Keys, compactions: list[Call] | None = None
+    ) -> Callable[[], History]:
+        """Ask now, and take the answer later. That fills `compactions` with calls that fold long tails."""
         groups = self._holders(side, keys)
-        replies = self._servers.run(read_call(shard, (side, keys[places])) for shard, places in groups)
-        rows = np.concatenate([places for _, places in groups] or [np.empty(0, np.intp)])
-        segments = Segments(side, keys[rows], [part for reply in replies for part in reply])
-        if compact:
-            shards = np.repeat([shard.number for shard, _ in groups], [len(places) for _, places in groups])
-            self._compact(segments, shards, _TAIL_SLACK)
-        order = np.argsort(rows, kind="stable")
-        per_row = 1 if side is Side.USER else len(self._layout.shards)
-        entries = segments.fold(self.implicit, order)
-        versions = segments.versions[order].reshape(-1, per_row).sum(axis=1)
-        return History(keys, versions, entries._replace(indptr=entries.indptr[::per_row].copy()))
+        started = self._servers.start(read_call(shard, (side, keys[places])) for shard, places in groups)
+        return lambda: self._assemble(side, keys, groups, started.replies(), compactions)
 
     def read_user(self, key: int) -> tuple[Head, Entries]:
         """What a lookup needs, in one round trip. `Segments` would cost more than the fold of one row."""
@@ -74,7 +72,7 @@ class Histories:
         for places in self.split(side, shard, keys):
             segments = Segments(side, keys[places], self._servers.one(read_call(shard, (side, keys[places]))))
             if compact:
-                self._compact(segments, np.full(len(places), shard.number), slack=0)
+                self._servers.run(self._compactions(segments, np.full(len(places), shard.number), slack=0))
             yield segments
 
     def split(self, side: Side, shard: Shard, keys: Keys) -> list[NDArray[np.intp]]:
@@ -112,7 +110,21 @@ class Histories:
             found = []
         return [name.decode() if name else None for name in found]
 
-    def _holders(self, side: Side, keys: Keys) -> list[tuple[Shard, NDArray[np.intp]]]:
+    def _assemble(
+        self, side: Side, keys: Keys, groups: _Groups, replies: list[Any], compactions: list[Call] | None
+    ) -> History:
+        rows = np.concatenate([places for _, places in groups] or [np.empty(0, np.intp)])
+        segments = Segments(side, keys[rows], [part for reply in replies for part in reply])
+        if compactions is not None:
+            shards = np.repeat([shard.number for shard, _ in groups], [len(places) for _, places in groups])
+            compactions += self._compactions(segments, shards, _TAIL_SLACK)
+        order = np.argsort(rows, kind="stable")
+        per_row = 1 if side is Side.USER else len(self._layout.shards)
+        entries = segments.fold(self.implicit, order)
+        versions = segments.versions[order].reshape(-1, per_row).sum(axis=1)
+        return History(keys, versions, entries._replace(indptr=entries.indptr[::per_row].copy()))
+
+    def _holders(self, side: Side, keys: Keys) -> _Groups:
         if side is Side.USER or not len(keys):
             return list(self._layout.split(keys))
         return [(shard, np.arange(len(keys))) for shard in self._layout.shards]
@@ -132,11 +144,11 @@ class Histories:
         ]
         return np.frombuffer(b"".join(replies), "<i8").reshape(-1, 2)
 
-    def _compact(self, segments: Segments, shards: NDArray[np.int64], slack: int) -> None:
+    def _compactions(self, segments: Segments, shards: NDArray[np.int64], slack: int) -> list[Call]:
         overgrown = segments.overgrown(slack)
         calls = []
         for number in set(shards[overgrown].tolist()):
             places = overgrown[shards[overgrown] == number]
             folded = segments.fold(self.implicit, places, keep_deletes=True)
             calls.append(segments.rewrite_call(self._layout.shards[number], places, folded, "compact"))
-        self._servers.run(calls)
+        return calls

@@ -3,17 +3,24 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_lfm.maths import simd
 from stream_lfm.maths.jit import kernel
 from stream_lfm.store.layout import Keys
 
+_PREFETCH_AHEAD = 24  # keys
+_FLOATS_PER_CELL = 4
 
-@kernel()
+
+@kernel(uses=(simd,))
 def _probe(
     table: Keys, known: Keys, size: int, keys: Keys, add: bool, numbers: NDArray[np.int32]
 ) -> tuple[int, int]:
     """Fill `numbers` until done or `known` is full; returns (keys handled, new size)."""
     mask = len(table) - 1
+    cells = simd.pointer_to(table.ctypes.data)
     for at in range(len(keys)):
+        upcoming = keys[min(at + _PREFETCH_AHEAD, len(keys) - 1)]
+        simd.prefetch(cells, ((upcoming >> 16) & mask) * _FLOATS_PER_CELL)
         key = keys[at]
         cell = (key >> 16) & mask  # the low bits choose the shard, so they are not uniform in one
         while table[cell, 0] != key and table[cell, 0] >= 0:

@@ -15,7 +15,6 @@ from stream_lfm.errors import UsageError
 from stream_lfm.store.servers import Call, script
 
 FORMAT_VERSION = 1
-DEFAULT_SHARDS = 8
 
 Keys = NDArray[np.int64]
 

@@ -1,15 +1,17 @@
 """Writes events, each exactly once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.errors import GapError
-from stream_lfm.events.batch import EventBatch, Reject
+from stream_lfm.events.batch import Reject
+from stream_lfm.store.checked_ids import CheckedIds
 from stream_lfm.store.layout import Layout, Side
-from stream_lfm.store.servers import Servers
+from stream_lfm.store.servers import Servers, Started
 from stream_lfm.store.slices import Events, Slice
 
 # For each source, the positions of the shards of a restored backup, where those were not level.
@@ -26,31 +28,41 @@ class Ledger:
         self._servers = servers
         self._layout = layout
         self._event_id_memory = event_id_memory
+        self._checked = CheckedIds()
         self.floors = floors
 
-    def prepare(self, batches: Sequence[EventBatch]) -> Events:
-        """At most one batch per source. Writing the result again, after any error, adds nothing twice."""
-        return Events(batches, len(self._layout.shards))
-
     def write(self, events: Events, writer: str) -> Written:
-        slices = [Slice(events, shard, len(self._layout.shards)) for shard in self._layout.shards]
+        return self.start_writing(events, writer)()
+
+    def start_writing(self, events: Events, writer: str) -> Callable[[], Written]:
+        """Send the events, and give the function that completes the write."""
+        slices = [
+            Slice(events, shard, len(self._layout.shards), self._checked) for shard in self._layout.shards
+        ]
         for batch, span in enumerate(events.spans):
             for positions in self.floors.get(span.source, []) if span else []:
                 for number, position in enumerate(positions):
                     for piece in slices if span and position > span.start else []:
                         piece.skip_before(batch, position, among=(number, len(positions)))
+        return partial(self._complete, events, writer, *self._send(slices, writer))
+
+    def _send(self, slices: list[Slice], writer: str) -> tuple[list[Slice], Started]:
+        needed = [piece for piece in slices if piece.needed]
+        return needed, self._servers.start(piece.call(writer, self._event_id_memory) for piece in needed)
+
+    def _complete(self, events: Events, writer: str, slices: list[Slice], started: Started) -> Written:
         rows, rejects = [np.empty(0, np.intp)], []
-        while slices := [piece for piece in slices if piece.needed]:
-            replies = self._servers.run(piece.call(writer, self._event_id_memory) for piece in slices)
+        while slices:
             refused = []
-            for piece, (verdict, *facts) in zip(slices, replies, strict=True):
+            for piece, (verdict, *facts) in zip(slices, started.replies(), strict=True):
                 if verdict == b"applied":
                     rows.append(piece.sent)
+                    piece.note_accepted()
                     rejects += [reject for _, _, reject in piece.rejects]
                 else:
                     _narrow(piece, events, verdict, facts)
                     refused.append(piece)
-            slices = refused
+            slices, started = self._send(refused, writer)
         return Written(np.concatenate(rows), rejects)
 
 

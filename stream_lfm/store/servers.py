@@ -3,21 +3,24 @@
 import hashlib
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
 from itertools import tee
-from typing import Any
+from typing import Any, TypeVar
 
 import hiredis
 from redis import ConnectionPool, exceptions
 
 from stream_lfm.errors import StoreFullError, StreamLfmError, UnavailableError
-from stream_lfm.store.topology import address_of, discover
+from stream_lfm.store.topology import Cluster, address_of, discover
 
 Command = tuple[Any, ...]
 Call = tuple[int, Command]  # hash slot, command
+
+T = TypeVar("T")
+_Steps = Generator[None, None, T]  # pauses between sending and reading the replies
 
 _MOVING = (exceptions.AskError, exceptions.TryAgainError, exceptions.ReadOnlyError)
 _LOST = (exceptions.ConnectionError, exceptions.SlotNotCoveredError, *_MOVING)
@@ -64,6 +67,7 @@ class Servers:
         self._spares: dict[ConnectionPool, _Line] = {}
         with self._explained():
             self._topology = discover(url, timeout)
+        self.is_cluster = isinstance(self._topology, Cluster)
 
     def close(self) -> None:
         self._release_spares()
@@ -77,21 +81,28 @@ class Servers:
 
         Given a generator, Redis starts on the first calls while later ones are being made.
         """
+        return self.start(calls).replies()
+
+    def start(self, calls: Iterable[Call]) -> "Started":
+        """Send the calls and return, so that Redis works while the caller does."""
+        return Started(self._converse(calls))
+
+    def _converse(self, calls: Iterable[Call]) -> _Steps[list[Any]]:
         *retried, last = tee(calls, len(_RETRY_PAUSES) + 1)
         with self._explained():
             for pause, attempt in zip(_RETRY_PAUSES, retried, strict=True):
                 try:
-                    return self._attempt(attempt)
+                    return (yield from self._attempt(attempt))
                 except exceptions.TimeoutError:
                     self._rediscover()
                     raise
                 except (*_LOST, exceptions.ClusterDownError):
                     time.sleep(pause)
                     self._rediscover()
-            return self._attempt(last)
+            return (yield from self._attempt(last))
 
-    def _attempt(self, calls: Iterable[Call]) -> list[Any]:
-        sent, replies = self._exchange(calls)
+    def _attempt(self, calls: Iterable[Call]) -> _Steps[list[Any]]:
+        sent, replies = yield from self._exchange(calls)
         if failed := [at for at, reply in enumerate(replies) if isinstance(reply, Exception)]:
             for at in failed:
                 if not isinstance(replies[at], exceptions.NoScriptError):
@@ -99,11 +110,11 @@ class Servers:
             in_full = [
                 (slot, ("EVAL", _sources[rest[1]], *rest[2:])) for slot, rest in map(sent.__getitem__, failed)
             ]
-            for at, reply in zip(failed, self._attempt(in_full), strict=True):
+            for at, reply in zip(failed, (yield from self._attempt(in_full)), strict=True):
                 replies[at] = reply
         return replies
 
-    def _exchange(self, calls: Iterable[Call]) -> tuple[list[Call], list[Any]]:
+    def _exchange(self, calls: Iterable[Call]) -> _Steps[tuple[list[Call], list[Any]]]:
         lines: dict[ConnectionPool, _Line] = {}
         sent, order = [], []
         try:
@@ -115,6 +126,7 @@ class Servers:
                 order.append(line)
             for line in lines.values():
                 line.flush()
+            yield
             replies = [line.reply() for line in order]
         except BaseException:
             for pool, line in lines.items():
@@ -153,6 +165,22 @@ class Servers:
             if isinstance(error, _DOWN) or str(error).startswith(_PASSING_REFUSALS):
                 raise UnavailableError(f"{where} is unavailable: {error}") from error
             raise StreamLfmError(f"{where} refused a command: {error}") from error
+
+
+class Started:
+    """Calls that have been sent. If it is dropped unread, they may or may not have run."""
+
+    def __init__(self, steps: _Steps[list[Any]]) -> None:
+        self._steps = steps
+        next(steps)
+
+    def replies(self) -> list[Any]:
+        """To be called once."""
+        try:
+            while True:
+                next(self._steps)
+        except StopIteration as finished:
+            return finished.value
 
 
 class _Line:

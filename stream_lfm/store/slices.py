@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from stream_lfm.events.batch import EventBatch, Op, Reject
 from stream_lfm.store import catalog, rejects
+from stream_lfm.store.checked_ids import CheckedIds, Prints, placed, prints_of
 from stream_lfm.store.layout import Shard, Side, distinct, fields_of, key_of, keys_of, shard_numbers
 from stream_lfm.store.segments import cut, pack
 from stream_lfm.store.servers import Call, section
@@ -20,6 +21,7 @@ _NEVER = np.iinfo(np.int64).min
 EVENT_ID_BYTES = 16
 _TOKEN_BYTES = 12
 _TOKEN_SECONDS = 300  # far longer than a client keeps re-sending
+_PACKED_ID = np.dtype([("key", "<i8"), ("end", "<u4"), ("size", "<u4")])  # its name's place among all
 _SCRIPT_KEYS = (
     *("state", "positions", "seen", "forgotten", "erasing", "writers", "rejects", "catalog", "backup"),
     *("names:user", "names:item"),
@@ -33,6 +35,8 @@ class Column:
         self.number = numbers
         self.names = [name.encode() for name in ids]
         self.distinct_keys = keys_of(self.names)
+        self.prints = prints_of(self.names)
+        self.name_sizes = np.fromiter(map(len, self.names), np.int64, len(ids))
         self.key = np.append(self.distinct_keys, 0)[numbers]
 
     def name(self, row: int) -> bytes:
@@ -40,9 +44,12 @@ class Column:
 
 
 class Events:
-    """Several batches as one set of columns, with ids turned into keys."""
+    """Several batches as one set of columns, with ids turned into keys.
 
-    def __init__(self, batches: Sequence[EventBatch], shard_count: int) -> None:
+    At most one batch per source. Writing them again, after any error, adds nothing twice.
+    """
+
+    def __init__(self, batches: Sequence[EventBatch]) -> None:
         whole = batches[0] if len(batches) == 1 else EventBatch.join(list(batches))
         self.spans = [batch.span for batch in batches]
         self.user = Column(whole.user_ids, whole.user)
@@ -51,7 +58,7 @@ class Events:
         self.details = whole.details
         self.batch = np.repeat(np.arange(len(batches)), [len(batch) for batch in batches])
         self.subject = np.where(self.op == Op.SET_ITEM, self.item.key, self.user.key)
-        self.shard = shard_numbers(self.subject, shard_count)
+        self._homes: dict[int, NDArray[np.int64]] = {}
         self.token = secrets.token_bytes(_TOKEN_BYTES) if None in self.spans else b""
         self.ids = {row: self._id(row, text) for row, text in whole.event_ids.items()}
         # Each with its batch, and the key that gives it a shard.
@@ -60,6 +67,12 @@ class Events:
             for number, batch in enumerate(batches)
             for reject in batch.rejects
         ]
+
+    def homes(self, shard_count: int) -> NDArray[np.int64]:
+        """Each event's shard."""
+        if shard_count not in self._homes:
+            self._homes[shard_count] = shard_numbers(self.subject, shard_count)
+        return self._homes[shard_count]
 
     def _id(self, row: int, event_id: str) -> bytes:
         """Scoped to the pair, so an order number shared by several lines loses none of them."""
@@ -71,11 +84,13 @@ class Events:
 class Slice:
     """One shard's events, narrowed each time the shard says that some must not be applied."""
 
-    def __init__(self, events: Events, shard: Shard, shard_count: int) -> None:
+    def __init__(self, events: Events, shard: Shard, shard_count: int, checked: CheckedIds) -> None:
         self.shard = shard
+        self._checked = checked
+        self._checking: dict[Side, Prints] = {}
         self._events = events
         self._shard_count = shard_count
-        self._rows = np.flatnonzero(events.shard == shard.number)
+        self._rows = np.flatnonzero(events.homes(shard_count) == shard.number)
         homes = shard_numbers(np.array([key for _, key, _ in events.rejects], np.int64), shard_count)
         self.rejects = [events.rejects[at] for at in np.flatnonzero(homes == shard.number).tolist()]
         self.starts = {number: span.start for number, span in enumerate(events.spans) if span}
@@ -117,6 +132,10 @@ class Slice:
             self.rejects.append((int(events.batch[row]), int(events.subject[row]), reject))
         self._rows = self._rows[~colliding]
 
+    def note_accepted(self) -> None:
+        for prints in self._checking.values():
+            self._checked.add(prints)
+
     def call(self, writer: str, event_id_memory: float) -> Call:
         events = self._events
         subjects = np.append(
@@ -124,7 +143,7 @@ class Slice:
         )
         forgotten_until = dict(np.frombuffer(self._markers, "<i8").reshape(-1, 2).tolist())
         rows, ids = self._first_of_each_id(self._after_forgetting(forgotten_until))
-        self.sent = rows
+        self.sent, self._checking = rows, {}
         ops = events.op[rows]
         rated = rows[(ops == Op.RATE) | (ops == Op.DELETE)]
         user_keys, user_arguments = self._appends(Side.USER, events.user, events.item, rated)
@@ -193,7 +212,7 @@ class Slice:
     ) -> tuple[list[bytes], tuple[Any, ...]]:
         """The tail keys of a side's touched rows, and the script's sections for them."""
         if not len(rows):
-            return [], (0, 0, 0)
+            return [], (b"", b"", b"", 0)
         events = self._events
         # Sorting number and place as one value is stable, and quicker than a stable argsort.
         ordered = np.sort(own.number[rows].astype(np.int64) << 32 | rows)
@@ -206,6 +225,13 @@ class Slice:
             records["other"][deletes] = ~records["other"][deletes]
             records["value"][deletes] = time.time()
         keys = own.distinct_keys[numbers]
-        names = [own.names[number] for number in numbers.tolist()]
-        arguments = (*section(fields_of(keys)), *section(names), *section(cut(records, indptr)))
+        prints = placed(own.prints[numbers], 2 * self.shard.number + (side is Side.ITEM))
+        # A forgotten user's key may have gone to another id.
+        unchecked = np.flatnonzero(~self._checked.holds(prints) | bool(self._markers))
+        self._checking[side] = prints[unchecked]
+        ids = np.empty(len(keys), _PACKED_ID)
+        ids["key"], ids["size"] = keys, own.name_sizes[numbers]
+        ids["end"] = np.cumsum(ids["size"])
+        names = b"".join(map(own.names.__getitem__, numbers.tolist()))
+        arguments = (ids.tobytes(), names, unchecked.astype("<u4").tobytes(), *section(cut(records, indptr)))
         return self.shard.history_keys(side, keys, "t"), arguments

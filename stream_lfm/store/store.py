@@ -14,13 +14,16 @@ from stream_lfm.store.feed import Feed
 from stream_lfm.store.generations import Generations
 from stream_lfm.store.hashes import as_dict
 from stream_lfm.store.histories import Histories
-from stream_lfm.store.layout import DEFAULT_SHARDS, FORMAT_VERSION, Layout
+from stream_lfm.store.layout import FORMAT_VERSION, Layout
 from stream_lfm.store.ledger import Floors, Ledger
 from stream_lfm.store.pairs import PairEditor
 from stream_lfm.store.rejects import Rejects
 from stream_lfm.store.servers import Servers
 from stream_lfm.store.sources import Sources
 from stream_lfm.store.writers import Writers
+
+# More shards mean shorter scripts and more primaries at work, but more keys to read for an item.
+_SHARDS, _CLUSTER_SHARDS = 4, 8
 
 
 class Totals(NamedTuple):
@@ -48,7 +51,8 @@ class Store:
         self.settings = settings
         self.exists = False
         self._restoring: str | None = None  # the one backup that this process may find half restored
-        self._shape(Description(settings.feedback or "ratings", settings.shards or DEFAULT_SHARDS, {}))
+        shards = settings.shards or (_CLUSTER_SHARDS if servers.is_cluster else _SHARDS)
+        self._shape(Description(settings.feedback or "ratings", shards, {}))
 
     @classmethod
     def open(cls, settings: StoreSettings, *, create: bool = True, restoring: str | None = None) -> Self:
@@ -124,6 +128,11 @@ class Store:
             sums.update({name: int(value or 0) for name, value in zip(Totals._fields, reply, strict=True)})
         clock = max((int(reply[-1]) for reply in replies if reply[-1]), default=None)
         return Totals(sums["ratings"], sums["users"], sums["items"], sums["rejected"], sums["events"], clock)
+
+    def revision(self) -> object:
+        """Equal at two moments only if no history changed in between."""
+        calls = [shard.call("HMGET", "state", "events", "edits") for shard in self.layout.shards]
+        return self.servers.run(calls), self.server_facts("server", "run_id")
 
     def server_facts(self, section: str, name: str) -> list[str]:
         """One field of INFO from each shard's server; empty where the server does not tell."""

@@ -55,25 +55,14 @@ class ConsumerRecorder(Collector):
         self._sampler.join(SAMPLE_SECONDS)
         REGISTRY.unregister(self)
 
-    def batch(
-        self,
-        applied: int,
-        reject_kinds: Iterable[str],
-        record_times_us: ArrayLike,
-        predictions: int = 0,
-        squared_error: float = 0.0,
+    def written(
+        self, applied: int, reject_kinds: Iterable[str], predictions: int = 0, squared_error: float = 0.0
     ) -> None:
-        """Call once a batch is visible. Record times are Kafka's; negative ones mean none."""
-        times = np.asarray(record_times_us, np.int64)
-        delays = np.maximum(time.time() - times[times >= 0] / 1e6, 0.0)
-        counts = np.bincount(np.searchsorted(BOUNDS, delays), minlength=len(self._delays))
         kinds = Counter(reject_kinds)
         fading = 0.5 ** (predictions / _RMSE_HALF_LIFE)
         with self._lock:
             self._events += applied
             self._rejects += kinds
-            self._delays += counts
-            self._delay_sum += float(delays.sum())
             self._predictions += predictions
             self._squared_error += squared_error
             self._recent_error = self._recent_error * fading + squared_error
@@ -83,6 +72,16 @@ class ConsumerRecorder(Collector):
             sample.rejects += kinds.total()
             sample.predictions += int(predictions)
             sample.squared_error += float(squared_error)
+
+    def visible(self, record_times_us: ArrayLike) -> None:
+        """Record times are Kafka's; negative ones mean none."""
+        times = np.asarray(record_times_us, np.int64)
+        delays = np.maximum(time.time() - times[times >= 0] / 1e6, 0.0)
+        counts = np.bincount(np.searchsorted(BOUNDS, delays), minlength=len(self._delays))
+        with self._lock:
+            self._delays += counts
+            self._delay_sum += float(delays.sum())
+            sample = self._sample
             for bucket in np.flatnonzero(counts).tolist():
                 sample.delays[bucket] = sample.delays.get(bucket, 0) + int(counts[bucket])
 

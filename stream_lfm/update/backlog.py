@@ -6,13 +6,13 @@ further, so it counts as several events.
 """
 
 import time
-from collections import OrderedDict
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.store.layout import Keys
+from stream_lfm.refresh.refresher import Due
+from stream_lfm.store.key_index import KeyIndex
+from stream_lfm.store.layout import Keys, Side
 
 LIGHT_ROW = 256  # entries; solved in every batch that touches it
 _ENTRIES_PER_EVENT = 100
@@ -20,49 +20,49 @@ GIANT_ROW = 50_000  # entries; solving one is a pause that lookups would notice
 _GIANT_SECONDS_PER_ENTRY = 1e-5
 
 
-class Due(NamedTuple):
-    keys: Keys
-    sizes: NDArray[np.int64]
-
-
 class Backlog:
-    """One side's waiting rows, longest waiting first."""
+    """One side's waiting rows, which take turns."""
 
-    def __init__(self) -> None:
-        self._waiting: OrderedDict[int, tuple[float, int, float]] = OrderedDict()  # events, size, since
+    def __init__(self, side: Side) -> None:
+        self._side = side
+        self.clear()
 
     def __len__(self) -> int:
-        return len(self._waiting)
+        return int(np.count_nonzero(self._waiting))
 
     def clear(self) -> None:
-        self._waiting.clear()
+        self._index = KeyIndex()
+        self._rows = np.zeros(0, [("events", "f8"), ("size", "i8"), ("since", "f8")])
+        self._waiting = np.zeros(0, np.bool_)
+        self._turn = 0
 
     def touch(self, keys: Keys, events: NDArray[np.float64], sizes: NDArray[np.int64]) -> Due:
         """Count events against distinct rows, and return those that cannot wait."""
         due = sizes <= LIGHT_ROW
         heavy = np.flatnonzero(~due)
-        now = time.monotonic()
-        for at, key, count, size in zip(
-            heavy.tolist(), keys[heavy].tolist(), events[heavy].tolist(), sizes[heavy].tolist(), strict=True
-        ):
-            earlier, _, since = self._waiting.get(key, (0, 0, now))
-            if (earlier + count) * _ENTRIES_PER_EVENT >= size:
-                due[at] = True
-                self._waiting.pop(key, None)
-            else:
-                self._waiting[key] = (earlier + count, size, since)
-        return Due(keys[due], (sizes + events.astype(np.int64))[due])
+        numbers = self._index.add(keys[heavy])
+        if len(self._index) > len(self._rows):
+            self._rows = np.resize(self._rows, 2 * len(self._index))
+            self._waiting = np.pad(self._waiting, (0, len(self._rows) - len(self._waiting)))
+        rows = self._rows.take(numbers)
+        rows[~self._waiting[numbers]] = 0, 0, time.monotonic()
+        rows["events"] += events[heavy]
+        rows["size"] = sizes[heavy]
+        due[heavy] = rows["events"] * _ENTRIES_PER_EVENT >= rows["size"]
+        self._rows[numbers], self._waiting[numbers] = rows, ~due[heavy]
+        return Due(self._side, keys, sizes + events.astype(np.int64)).take(due)
 
     def take(self, entries: float, *, rest_giants: bool = True) -> Due:
         """Waiting rows of about this many entries in all. A giant first rests, the larger the longer."""
-        now = time.monotonic()
-        taken = []
-        for key, (_, size, since) in self._waiting.items():
-            if entries <= 0:
-                break
-            if not (rest_giants and size > GIANT_ROW and now - since < size * _GIANT_SECONDS_PER_ENTRY):
-                taken.append((key, size))
-                entries -= size
-        for key, _ in taken:
-            del self._waiting[key]
-        return Due(*np.array(taken, np.int64).reshape(-1, 2).T.copy())
+        numbers = np.flatnonzero(self._waiting) if entries > 0 else np.empty(0, np.intp)
+        numbers = np.roll(numbers, -np.searchsorted(numbers, self._turn))
+        sizes = self._rows["size"][numbers]
+        if rest_giants:
+            giants = np.flatnonzero(sizes > GIANT_ROW)
+            rested = time.monotonic() - self._rows["since"][numbers[giants]]
+            sizes[giants[rested < sizes[giants] * _GIANT_SECONDS_PER_ENTRY]] = 0
+        taken = (sizes > 0) & (np.cumsum(sizes) - sizes < entries)
+        numbers = numbers[taken]
+        if len(numbers):
+            self._waiting[numbers], self._turn = False, int(numbers[-1]) + 1
+        return Due(self._side, self._index.keys[numbers], sizes[taken])

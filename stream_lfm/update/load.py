@@ -15,13 +15,14 @@ from stream_lfm.settings import Settings
 from stream_lfm.store.ahead import ahead
 from stream_lfm.store.generations import Generation
 from stream_lfm.store.layout import Side
+from stream_lfm.store.slices import Events
 from stream_lfm.store.store import Store
 
 log = logging.getLogger(__name__)
 
 # One write's limits: on this process's memory, and on how long one shard's script holds Redis.
 _EVENTS_PER_WRITE = 3_000_000
-_EVENTS_PER_SCRIPT = 400_000
+_EVENTS_PER_SCRIPT = 750_000
 _ROWS_PER_SCRIPT = 400_000
 
 
@@ -43,7 +44,7 @@ def load_batches(
     refresher = Refresher(store)
     offered, applied, rejects, generation = 0, 0, [], None
     joined = _joined(batches, len(store.layout.shards))
-    for events in ahead(store.ledger.prepare([batch]) for batch in joined):
+    for events in ahead(Events([batch]) for batch in joined):
         written = store.ledger.write(events, refresher.writer)
         offered += len(events.op)
         applied += len(written.rows)
@@ -64,14 +65,17 @@ def _joined(batches: Iterable[EventBatch], shards: int) -> Iterator[EventBatch]:
     """Runs of batches that follow one another, as one: Redis's work goes by rows touched, not by events."""
     most_events = min(_EVENTS_PER_WRITE, _EVENTS_PER_SCRIPT * shards)
     run: list[EventBatch] = []
+    users: set[str] = set()
+    items: set[str] = set()
     for batch in batches:
-        longer = [*run, batch]
-        rows = sum(len(one.user_ids) // shards + len(one.item_ids) for one in longer)
-        fits = sum(map(len, longer)) <= most_events and rows <= _ROWS_PER_SCRIPT
+        rows = (len(users) + len(batch.user_ids)) // shards + len(items) + len(batch.item_ids)
+        fits = sum(map(len, run)) + len(batch) <= most_events and rows <= _ROWS_PER_SCRIPT
         if run and not (fits and _continues(run[-1].span, batch.span)):
             yield _join(run)
-            run = []
+            run, users, items = [], set(), set()
         run.append(batch)
+        users.update(batch.user_ids)
+        items.update(batch.item_ids)
     if run:
         yield _join(run)
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -11,19 +11,22 @@ from numpy.typing import NDArray
 
 from stream_lfm.events.batch import EventBatch, Op, Reject
 from stream_lfm.refresh.catch_up import has_abandoned_work, recover
-from stream_lfm.refresh.refresher import Refresher
+from stream_lfm.refresh.refresher import Due, Refresher
 from stream_lfm.settings import Settings
 from stream_lfm.store.feed import NO_KEYS
-from stream_lfm.store.layout import Keys, Side
+from stream_lfm.store.histories import pieces
+from stream_lfm.store.layout import Side
 from stream_lfm.store.slices import Events
 from stream_lfm.store.store import Store
-from stream_lfm.update.backlog import Backlog, Due
+from stream_lfm.update.backlog import Backlog
 from stream_lfm.update.growth import GrowthTrainer
+from stream_lfm.update.unsolved import Touched, Unsolved
 
 _INSPECT_SECONDS = 1.0
 # Work on waiting heavy rows, in entries: at most a few milliseconds at a time.
 _SPARE_PER_SECOND = 1_000_000
 _SPARE_AT_ONCE = 15_000
+_ENTRIES_BETWEEN_SIGNS_OF_LIFE = 20_000_000  # a few seconds; others take a silent writer for dead
 _PREDICTIONS_AT_ONCE = 10_000
 _LARGEST_SURPRISE = 30.0  # in ordinary events
 
@@ -42,7 +45,8 @@ class Updater:
         self._store = store
         self._refresher = Refresher(store)
         self._trainer = GrowthTrainer(store, settings)
-        self._backlogs = {side: Backlog() for side in Side}
+        self._backlogs = {side: Backlog(side) for side in Side}
+        self._unsolved: Unsolved | None = None
         self._marked = False  # whether shards may hold this writer's mark
         self._interrupted = False
         self._server_runs: list[str] | None = None
@@ -50,13 +54,47 @@ class Updater:
         self._spared_at = -math.inf
 
     def apply(self, batches: Sequence[EventBatch]) -> Outcome:
-        """At most one batch per source. Raises GapError if a shard has not reached a span's start."""
-        allowance = min((time.monotonic() - self._spared_at) * _SPARE_PER_SECOND, _SPARE_AT_ONCE)
-        return self._apply(batches, allowance)
+        outcome = self.write(Events(batches))
+        self.solve()
+        return outcome
+
+    def write(self, events: Events, once_sent: Callable[[], None] | None = None) -> Outcome:
+        """Store events, and leave their rows to `solve`.
+
+        `once_sent` is called while Redis works. Raises GapError if a shard has not reached a span's start.
+        """
+        self._inspect()
+        store, refresher = self._store, self._refresher
+        self._marked = True
+        self._unsolved = unsolved = self._unsolved or Unsolved()
+        with self._guarded():
+            finish_writing = store.ledger.start_writing(events, refresher.writer)
+            if once_sent:
+                once_sent()
+            written = finish_writing()
+            refresher.sync()
+            errors = self._errors(events)
+            # Replayed events count too: the shard that lost them may have lost their solves.
+            rated = (events.op == Op.RATE) | (events.op == Op.DELETE)
+            erased = store.erasure.erase_forgotten() if Op.FORGET_USER in events.op else (NO_KEYS, NO_KEYS)
+            scale = refresher.mirror.generation.params.scale if refresher.mirror else 1.0
+            surprise = np.fmax(np.abs(errors[rated] / scale) ** 3, 1.0).clip(max=_LARGEST_SURPRISE)
+            for side, column, more in zip(Side, (events.user, events.item), erased, strict=True):
+                touched = np.append(column.key[rated], more)
+                unsolved.rows[side].add(touched, np.append(surprise, np.ones(len(more))))
+            unsolved.add(events.item.key[events.op == Op.SET_ITEM], events.spans)
+        known = errors[written.rows][~np.isnan(errors[written.rows])]
+        return Outcome(len(written.rows), written.rejects, len(known), float(np.square(known).sum()))
+
+    def solve(self, *, behind: bool = False) -> None:
+        """Make the events written so far visible. A worker that is `behind` has no time to spare."""
+        spare = (time.monotonic() - self._spared_at) * _SPARE_PER_SECOND
+        self._solve(0 if behind else min(spare, _SPARE_AT_ONCE))
 
     def ingest(self, batch: EventBatch) -> Outcome:
         """Apply a batch and leave no row waiting, giants excepted."""
-        outcome = self._apply([batch], math.inf)
+        outcome = self.write(Events([batch]))
+        self._solve(math.inf)
         self._unmark()
         return outcome
 
@@ -72,6 +110,7 @@ class Updater:
         """Leave no row waiting. An automatic retrain that is not waited for is abandoned at exit."""
         if self._interrupted:
             self.recover()
+        self._solve(math.inf)
         with self._guarded():
             if self._work_off(math.inf, rest_giants=False):
                 self._trainer.check()
@@ -85,46 +124,43 @@ class Updater:
         self._inspected_at = -math.inf
         self._inspect()
 
-    def _apply(self, batches: Sequence[EventBatch], allowance: float) -> Outcome:
-        self._inspect()
-        store, refresher = self._store, self._refresher
-        events = store.ledger.prepare(batches)
-        self._marked = True
+    def _solve(self, allowance: float) -> None:
+        """`allowance` is how many entries of heavy rows that are not yet due may be solved too."""
+        unsolved, refresher = self._unsolved, self._refresher
+        if unsolved is None:
+            return
         with self._guarded():
-            written = store.ledger.write(events, refresher.writer)
-            refresher.sync()
-            errors = self._errors(events)
-            # Replayed events count too: the shard that lost them may have lost their solves.
-            rated = (events.op == Op.RATE) | (events.op == Op.DELETE)
-            erased = store.erasure.erase_forgotten() if Op.FORGET_USER in events.op else (NO_KEYS, NO_KEYS)
-            scale = refresher.mirror.generation.params.scale if refresher.mirror else 1.0
-            surprise = np.fmax(np.abs(errors[rated] / scale) ** 3, 1.0).clip(max=_LARGEST_SURPRISE)
             self._spared_at = time.monotonic()
-            for side, column, more in zip(Side, (events.user, events.item), erased, strict=True):
-                touched = np.append(column.key[rated], more)
-                self._refresh(side, touched, np.append(surprise, np.ones(len(more))), allowance)
-            listings = np.unique(events.item.key[events.op == Op.SET_ITEM])
-            refresher.publish(listings, {span.source: int(span.end) for span in events.spans if span})
+            self._refresh([self._due(side, touched, allowance) for side, touched in unsolved.rows.items()])
+            refresher.publish(unsolved.listings, unsolved.ends)
+            self._unsolved = None
             self._trainer.check()
-        known = errors[written.rows][~np.isnan(errors[written.rows])]
-        return Outcome(len(written.rows), written.rejects, len(known), float(np.square(known).sum()))
 
-    def _refresh(self, side: Side, touched: Keys, weights: NDArray[np.float64], allowance: float) -> None:
-        keys, places = np.unique(touched, return_inverse=True)
-        events = np.bincount(places, weights).astype(np.float64)
+    def _due(self, side: Side, touched: Touched, allowance: float) -> Due:
         backlog = self._backlogs[side]
-        due = backlog.touch(keys, events, self._store.factors.counts(side, keys))
-        self._refresher.refresh(side, *map(np.concatenate, zip(due, backlog.take(allowance), strict=True)))
+        due = backlog.touch(touched.keys, touched.events, self._refresher.sizes(side, touched.keys))
+        spare = backlog.take(allowance)
+        return Due(side, np.append(due.keys, spare.keys), np.append(due.sizes, spare.sizes))
 
     def _work_off(self, entries: float, rest_giants: bool = True) -> bool:
-        taken: list[Due] = [self._backlogs[side].take(entries, rest_giants=rest_giants) for side in Side]
+        taken = [self._backlogs[side].take(entries, rest_giants=rest_giants) for side in Side]
         if not any(len(due.keys) for due in taken):
             return False
         self._refresher.sync()
-        for side, due in zip(Side, taken, strict=True):
-            self._refresher.refresh(side, *due)
+        self._refresh(taken)
         self._refresher.publish(NO_KEYS)
         return True
+
+    def _refresh(self, sides: list[Due]) -> None:
+        refresher = self._refresher
+        if sum(due.sizes.sum() for due in sides) <= _ENTRIES_BETWEEN_SIGNS_OF_LIFE:
+            return refresher.refresh(*sides)
+        for due in sides:
+            for places in pieces(due.sizes, _ENTRIES_BETWEEN_SIGNS_OF_LIFE):
+                refresher.refresh(due.take(places))
+                refresher.publish()
+                self._store.writers.mark(refresher.writer)
+                refresher.sync()
 
     def _errors(self, events: Events) -> NDArray[np.float64]:
         """How far each rating is from the model that has not learnt it yet; NaN for other events."""
@@ -151,12 +187,12 @@ class Updater:
             recover(self._refresher)
             for backlog in self._backlogs.values():
                 backlog.clear()
-            self._interrupted = False
+            self._unsolved, self._interrupted = None, False
         self._trainer.check(for_losses=True)
         self._inspected_at = time.monotonic()
 
     def _unmark(self) -> None:
-        if self._marked and not self._interrupted and not any(self._backlogs.values()):
+        if self._marked and not (self._interrupted or self._unsolved or any(self._backlogs.values())):
             self._store.writers.unmark(self._refresher.writer)
             self._marked = False
 
@@ -166,6 +202,6 @@ class Updater:
         try:
             yield
         except BaseException:
-            self._interrupted = True
+            self._unsolved, self._interrupted = None, True
             self._inspected_at = -math.inf
             raise

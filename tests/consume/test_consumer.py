@@ -100,9 +100,9 @@ def test_only_committed_transactions_are_applied(counting):
 def test_batches_grow_under_backlog_and_stay_bounded(counting, monkeypatch):
     sizes, take = [], Intake._take
 
-    def measured(self, found):
-        sizes.append(sum(len(records.values) for records in found.values()))
-        take(self, found)
+    def measured(self, fetched):
+        sizes.append(sum(len(records.values) for records in fetched.records.values()))
+        take(self, fetched)
 
     monkeypatch.setattr(Intake, "_take", measured)
     with Publisher(counting) as publisher:

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from stream_lfm.errors import GapError
-from stream_lfm.store.layout import Side, fields_of, key_of
-from stream_lfm.store.slices import Slice
+from stream_lfm.store.checked_ids import CheckedIds
+from stream_lfm.store.layout import Side, fields_of, key_of, keys_of
+from stream_lfm.store.slices import Events, Slice
 from tests.support.direct import START, Direct, delete, random_events, rate
 from tests.support.plain_fold import plain_fold
 
@@ -26,8 +27,11 @@ def test_overlapping_replays_count_once(counting):
 
 def test_a_batch_that_reached_only_some_shards_is_completed(counting):
     events, store = random_events(1, 200), counting.store
-    prepared = store.ledger.prepare([counting.batch(events[:150], 0)])
-    store.servers.run([Slice(prepared, shard, 8).call("dead", 60) for shard in store.layout.shards[:3]])
+    prepared = Events([counting.batch(events[:150], 0)])
+    shards = store.layout.shards
+    store.servers.run(
+        Slice(prepared, shard, len(shards), CheckedIds()).call("dead", 60) for shard in shards[:3]
+    )
     assert store.sources.progress()["log"] == (0, 150)
 
     counting.apply(events[:70], 0)
@@ -44,7 +48,7 @@ def test_a_gap_is_refused(counting):
 
 
 def test_a_direct_write_that_the_client_sends_twice_counts_once(counting):
-    prepared = counting.store.ledger.prepare([counting.batch([rate("u", "a", 1), rate("u", "a", 1)])])
+    prepared = Events([counting.batch([rate("u", "a", 1), rate("u", "a", 1)])])
     for _ in range(2):
         counting.store.ledger.write(prepared, "writer")
     assert counting.ratings() == {("u", "a"): (2, START)}
@@ -82,6 +86,27 @@ def test_an_id_whose_hash_is_taken_is_set_aside(settings, side):
     outcome = direct.ingest(colliding, rate("u", "a", 3))
     assert [reject.kind for reject in outcome.rejects] == ["id_collision"]
     assert direct.ratings() == {("u", "a"): (3, START)}
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_checked_id_does_not_vouch_for_another_with_its_hash(settings, monkeypatch, together):
+    monkeypatch.setattr(
+        "stream_lfm.store.slices.keys_of", lambda names: keys_of([name.lower() for name in names])
+    )
+    direct = Direct(settings)
+    direct.ingest(rate("x", "a", 1))
+    for _ in range(2):
+        outcome = direct.ingest(*[rate("x", "a", 1)] * together, rate("X", "b", 2))
+        assert [reject.kind for reject in outcome.rejects] == ["id_collision"]
+    direct.assert_sound({("x", "a"): (1, START)})
+
+
+def test_checked_ids_are_stored_again_after_redis_has_lost_them(settings):
+    direct = Direct(settings)
+    direct.ingest(rate("u", "a", 1))
+    direct.store.servers.run((0, ("DEL", key)) for key in direct.dump() if not key.endswith(b"description"))
+    direct.ingest(rate("u", "a", 2))
+    assert direct.ratings() == {("u", "a"): (2, START)}
 
 
 def test_values_and_ids_come_back_exactly(settings):

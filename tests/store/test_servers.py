@@ -56,7 +56,7 @@ def test_every_command_may_be_sent_twice(settings, tmp_path, monkeypatch):
 
     def loses_replies(servers, calls):
         calls = list(calls)
-        replies = attempt(servers, calls)
+        replies = yield from attempt(servers, calls)
         if calls and calls[0][1][0] != "EVAL" and calls not in turns:
             turns.append(calls)
             raise LostConnection

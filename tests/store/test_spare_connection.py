@@ -24,6 +24,27 @@ def test_a_connection_that_redis_closed_while_idle_is_replaced(url):
     servers.close()
 
 
+def test_started_calls_keep_their_own_replies_and_a_dropped_one_answers_nobody(url):
+    servers = Servers(url, 30)
+    first, dropped, last = (servers.start([(0, ("ECHO", word))]) for word in ("first", "dropped", "last"))
+    del dropped
+    assert servers.one((0, ("ECHO", "between"))) == b"between"
+    assert (last.replies(), first.replies()) == ([b"last"], [b"first"])
+    assert [servers.one((0, ("ECHO", "after"))) for _ in range(3)] == [b"after"] * 3
+    servers.close()
+
+
+def test_started_calls_are_sent_again_if_their_connection_is_lost(url):
+    servers = Servers(url, 30)
+    waiting = servers.one(WHO)
+    started = servers.start([(0, ("BLPOP", "list", 0))])
+    other = redis.Redis.from_url(url)
+    other.client_kill_filter(_id=waiting)
+    other.rpush("list", "value")
+    assert started.replies() == [[b"list", b"value"]]
+    servers.close()
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_process_has_a_connection_of_its_own(url):
     servers = Servers(url, 30)

@@ -25,10 +25,11 @@ def test_all_three_roles_report_and_the_manual_lists_their_metrics(run_cli, kafk
         wait_until(lambda: consumer.get("/readyz").status_code == 200)
         ratings = [{"user": "Comedy-fan-1", "item": f"Horror-{item}", "rating": 5} for item in range(10)]
         produce(kafka_settings, [*ratings, {"user": "u"}], times_ms=[int(time.time() - 100) * 1000] * 11)
-        wait_until(lambda: scrape(consumer)["stream_lfm_events_total"] == 10)
+        wait_until(lambda: scrape(consumer)["stream_lfm_visible_delay_seconds_count"] == 11)
         consuming = wait_until(
             lambda: (found := scrape(consumer)).get("stream_lfm_lag_events") == 0 and found
         )
+        assert consuming["stream_lfm_events_total"] == 10
         assert consuming["stream_lfm_rejects_total", "missing_field"] == 1
         assert consuming["stream_lfm_live_predictions_total"] == 10
         assert 0.5 < consuming["stream_lfm_live_rmse"] < 4

@@ -19,8 +19,10 @@ def store(settings):
 
 def test_workers_leave_samples_that_add_up(store):
     with ConsumerRecorder(store) as first, ConsumerRecorder(store) as second:
-        first.batch(30, ["malformed"], [(time.time() - 100) * 1e6] * 30, 10, 40.0)
-        second.batch(10, [], [-1] * 10, 30, 120.0)
+        first.written(30, ["malformed"], 10, 40.0)
+        first.visible([(time.time() - 100) * 1e6] * 30)
+        second.written(10, [], 30, 120.0)
+        second.visible([-1] * 10)
         wait_until(lambda: len(live_workers(store)) == 2)
     wait_until(lambda: live_workers(store) == [])
     samples = Samples(store.servers, store.layout).since(0)

@@ -8,7 +8,7 @@ import pytest
 from stream_lfm.errors import GapError
 from stream_lfm.events.batch import Span
 from stream_lfm.maintain.contents import current_ratings
-from stream_lfm.refresh.refresher import Refresher
+from stream_lfm.refresh.refresher import Due, Refresher
 from stream_lfm.store.layout import Side, key_of
 from stream_lfm.store.store import Store
 from stream_lfm.update import load
@@ -53,7 +53,7 @@ def test_a_giant_item_is_solved_from_a_sample_of_its_users(settings, monkeypatch
     refresher.sync()
     with monkeypatch.context() as spied:
         spied.setattr(direct.store.factors, "read", lambda *call: keys.extend(call[2]) or read(*call))
-        refresher.refresh(Side.ITEM, np.array([key_of("hit"), key_of("i1")]), np.ones(2, np.int64))
+        refresher.refresh(Due(Side.ITEM, np.array([key_of("hit"), key_of("i1")]), np.ones(2, np.int64)))
     assert 1_800 < len(keys) < 2_000 + direct.row(Side.ITEM, "i1").counts[0]
 
     params, stored = direct.store.generations.live().params, direct.row(Side.ITEM, "hit")

@@ -5,7 +5,6 @@ from stream_lfm.refresh import catch_up
 from stream_lfm.retrain.run import retrain
 from stream_lfm.store.layout import Side, key_of
 from stream_lfm.store.mirror import Mirror, as_rows
-from stream_lfm.update.backlog import Backlog
 from tests.support.direct import Direct, delete, random_events, rate
 from tests.support.plain_fold import plain_fold
 from tests.support.reference_solve import solve_item, solve_user
@@ -87,13 +86,6 @@ def test_a_heavy_row_stays_near_its_exact_solve_while_it_waits(settings, monkeyp
     assert direct.row(Side.ITEM, "hit").counts[0] == 1_015
 
 
-def test_waiting_bounds_the_work_per_event_however_large_the_row():
-    for size in (300, 30_000, 1_000_000):
-        backlog, one = Backlog(), np.ones(1, np.int64)
-        work = sum(backlog.touch(one, 10 * one, size * one).sizes.sum() for _ in range(2_000))
-        assert 0 < work / 20_000 <= 101
-
-
 def test_an_empty_store_trains_itself_as_it_grows(settings):
     direct, events = Direct(settings), random_events(0, 600)
     direct.ingest(events[0])
@@ -120,6 +112,29 @@ def test_a_slow_worker_cannot_overwrite_a_newer_row(settings):
     newer = direct.rows(Side.ITEM)
     direct.store.factors.save(direct.store.generations.live().id, Side.ITEM, slow)
     assert direct.rows(Side.ITEM) == newer
+
+
+def test_a_row_behind_its_counts_still_replaces_an_older_one_of_another_generation(settings):
+    direct = trained(settings, random_events(0, 200))
+    factors, old = direct.store.factors, direct.store.generations.live()
+    retrain(direct.store, direct.settings)
+    direct.ingest(rate("new", "i1", 5, LATER))
+    slow = direct.row(Side.ITEM, "i1")
+    direct.ingest(rate("newer", "i1", 5, LATER))
+    factors.save(old.id, Side.ITEM, slow)
+    assert factors.read(old.id, Side.ITEM, slow.keys, old.params.width).versions == slow.versions
+    assert factors.counts(Side.ITEM, slow.keys) == slow.counts + 1
+
+
+def test_a_long_solve_keeps_showing_that_its_worker_lives(settings, monkeypatch):
+    events = random_events(0, 600)
+    direct, marked = trained(settings, events[:300]), []
+    monkeypatch.setattr("stream_lfm.update.updater._ENTRIES_BETWEEN_SIGNS_OF_LIFE", 200)
+    mark = direct.store.writers.mark
+    monkeypatch.setattr(direct.store.writers, "mark", lambda writer: marked.append(mark(writer)))
+    direct.ingest(*events[300:])
+    assert len(marked) > 10
+    direct.assert_sound(plain_fold(events))
 
 
 def test_a_worker_solves_against_what_another_has_just_written(settings):

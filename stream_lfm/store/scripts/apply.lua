@@ -9,8 +9,21 @@ local writer, token, token_seconds, id_seconds = argument(), argument(), argumen
 local event_count, latest, reject_count, reject_limit = argument(), argument(), argument(), argument()
 local sources, starts, ends = section(), section(), section()
 local event_ids, subjects, known_markers = section(), argument(), argument()
-local users = {names_key = KEYS[10], fields = section(), names = section(), records = section()}
-local items = {names_key = KEYS[11], fields = section(), names = section(), records = section()}
+
+-- Making a Lua string costs as much as an append, so ids stay packed until one is needed.
+local function read_side(name, names_key, first_key)
+  local side = {name = name, names_key = names_key, first_key = first_key}
+  side.ids, side.names, side.unchecked, side.records = argument(), argument(), argument(), section()
+  return side
+end
+
+local function id_of(side, at)
+  local field, last, size = struct.unpack('<c8I4I4', side.ids, 16 * at - 15)
+  return field, side.names:sub(last - size + 1, last)
+end
+
+local users = read_side('user', KEYS[10], FIRST_ROW)
+local items = read_side('item', KEYS[11], FIRST_ROW + #users.records)
 local forget_fields, forgets = section(), section()
 local detail_fields, details = section(), section()
 local reject_entries = section()
@@ -43,27 +56,29 @@ end
 markers = table.concat(markers)
 if markers ~= known_markers then return {'forgotten', markers} end
 
-for number, side in ipairs({users, items}) do
-  local added, pending = {}, {}
-  for at, name in ipairs(read_all('HMGET', side.names_key, side.fields)) do
-    local field = side.fields[at]
-    name = name or pending[field]
-    if not name then
-      pending[field] = side.names[at]
-      added[#added + 1] = field
-      added[#added + 1] = side.names[at]
-    elseif name ~= side.names[at] then
-      return {'collision', number == 1 and 'user' or 'item', side.names[at]}
-    end
+for _, side in ipairs({users, items}) do
+  local rows, fields, names, owners = {}, {}, {}, {}
+  for at = 1, #side.unchecked / 4 do
+    rows[at] = struct.unpack('<I4', side.unchecked, 4 * at - 3) + 1
+    fields[at], names[at] = id_of(side, rows[at])
   end
-  side.added, side.pending = added, pending
+  side.named = {}
+  for at, name in ipairs(read_all('HMGET', side.names_key, fields)) do
+    side.named[rows[at]] = name and true
+    if not name then
+      name = owners[fields[at]] or names[at]
+      owners[fields[at]] = name
+    end
+    if name ~= names[at] then return {'collision', side.name, names[at]} end
+  end
 end
 
 local function base_of(tail) return tail:sub(1, -2) .. 'b' end
 
 -- A running backup reads each user as of its start, so keep what the first change overwrites.
 if redis.call('EXISTS', backup) == 1 then
-  for at, field in ipairs(users.fields) do
+  for at = 1, #users.records do
+    local field = id_of(users, at)
     if redis.call('HEXISTS', backup, 'b' .. field) == 0 then
       local tail = KEYS[FIRST_ROW + at]
       local parts = redis.call('MGET', base_of(tail), tail)
@@ -73,19 +88,22 @@ if redis.call('EXISTS', backup) == 1 then
   for _, id in ipairs(event_ids) do redis.call('HSET', backup, 'e' .. id, '') end
 end
 
-for at, field in ipairs(users.fields) do
-  local tail = KEYS[FIRST_ROW + at]
-  -- A new history outranks every version of the forgotten one, which a slow solve may still save.
-  if marked[field] and users.pending[field] then
-    redis.call('SET', base_of(tail), struct.pack('<i8i8d', 0, now, 0))
+local call, keys = redis.call, KEYS
+for _, side in ipairs({users, items}) do
+  local records, named, first_key = side.records, side.named, side.first_key
+  for at = 1, #records do
+    local tail = keys[first_key + at]
+    local is_new_tail = call('APPEND', tail, records[at]) == #records[at]
+    -- An id that was checked earlier may have been erased or lost since, and then its tail was too.
+    if named[at] == false or is_new_tail and not named[at] then
+      local field, name = id_of(side, at)
+      if call('HSETNX', side.names_key, field, name) == 1 and side == users and marked[field] then
+        -- A new history outranks every version of the forgotten one, which a slow solve may still save.
+        call('SET', base_of(tail), struct.pack('<i8i8d', 0, now, 0))
+      end
+    end
   end
-  redis.call('APPEND', tail, users.records[at])
 end
-for at = 1, #items.fields do
-  redis.call('APPEND', KEYS[FIRST_ROW + #users.fields + at], items.records[at])
-end
-write_all('HSET', users.names_key, users.added)
-write_all('HSET', items.names_key, items.added)
 
 for at, field in ipairs(forget_fields) do
   local marker = redis.call('HGET', forgotten, field)

@@ -9,6 +9,8 @@ local USER_RECORD = 24
 -- Compaction could add a forgotten user's counts to later ones before they are erased.
 if purpose == 'compact' and redis.call('EXISTS', erasing) == 1 then return #fields end
 
+if purpose ~= 'compact' then redis.call('HINCRBY', state, 'edits', 1) end
+
 local function drop_derived(field)
   local counted = redis.call('HGET', counts, field)
   if counted and int64(counted, 9) > 0 then
