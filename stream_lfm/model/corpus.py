@@ -70,8 +70,13 @@ def latest_events(ratings: Rows, count: int) -> Events:
 
 def latest_places(times: NDArray[np.int64], count: int) -> NDArray[np.intp]:
     """Where the latest times are, oldest first. Among equal times, earlier places are kept and come first."""
-    older = max(len(times) - count, 0)
-    oldest = np.partition(times, older)[older] if len(times) else 0
-    later, tied = np.flatnonzero(times > oldest), np.flatnonzero(times == oldest)
-    places = np.concatenate([tied[: len(times) - older - len(later)], later])
+    if len(times) <= count:
+        return np.argsort(times, kind="stable")
+    # Any `count` times bound the answer from below, and a spread sample's latest leave few to look at.
+    sample = times[:: max(int((len(times) / count) ** 0.5), 1)]
+    places = np.flatnonzero(times >= np.partition(sample, -count)[-count])
+    near = times[places]
+    oldest = np.partition(near, -count)[-count]
+    later, tied = places[near > oldest], places[near == oldest]
+    places = np.concatenate([tied[: count - len(later)], later])
     return places[np.argsort(times[places], kind="stable")]

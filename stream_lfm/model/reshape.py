@@ -5,8 +5,11 @@ from numba import float32, int32, int64
 from numpy.typing import NDArray
 
 from stream_lfm.maths.jit import kernel, reads
+from stream_lfm.maths.parallel import run_chunks, split_evenly
 from stream_lfm.maths.solve import Floats
 from stream_lfm.model.rows import Rows
+
+_SCATTER_NS = 10
 
 
 def offsets(counts: NDArray[np.integer] | NDArray[np.bool_]) -> NDArray[np.int64]:
@@ -35,45 +38,54 @@ def history_of(rows: Rows, row: int) -> tuple[NDArray[np.int32], Floats, NDArray
 
 
 def transpose(rows: Rows, other_count: int) -> Rows:
-    """The same entries as rows of the other side."""
+    """The same entries as rows of the other side; a counting sort, in which each thread has some rows."""
     indptr, other, value, time = map(np.ascontiguousarray, rows)
-    if len(other) and not 0 <= other.min() <= other.max() < other_count:
+    shares = np.array(split_evenly(len(other), _SCATTER_NS)[1:-1], np.int64)
+    bounds = [0, *np.searchsorted(indptr, shares).tolist(), len(indptr) - 1]
+    parts, counts = range(len(bounds)), np.zeros((len(bounds) - 1, other_count), np.int64)
+
+    def count(part: int, following: int) -> bool:
+        return _count(other[indptr[bounds[part]] : indptr[bounds[following]]], counts[part])
+
+    if not all(run_chunks(count, parts)):
         raise IndexError(f"an entry names a row outside the {other_count} of the other side")
-    turned = Rows(np.zeros(other_count + 1, np.int64), *map(np.empty_like, (other, value, time)))
-    _scatter(indptr, other, value, time, *turned)
+    turned = Rows(offsets(counts.sum(axis=0)), *map(np.empty_like, (other, value, time)))
+    places = turned.indptr[:-1] + counts.cumsum(axis=0) - counts
+
+    def scatter(part: int, following: int) -> None:
+        _scatter(indptr, other, value, time, bounds[part], bounds[following], places[part], *turned[1:])
+
+    run_chunks(scatter, parts)
     return turned
 
 
-@kernel(
-    (
-        reads(int64),
-        reads(int32),
-        reads(float32),
-        reads(int64),
-        int64[::1],
-        int32[::1],
-        float32[::1],
-        int64[::1],
-    )
-)
+@kernel((reads(int32), int64[::1]))
+def _count(other: NDArray[np.int32], counts: NDArray[np.int64]) -> bool:
+    for entry in range(len(other)):
+        if not 0 <= other[entry] < len(counts):
+            return False
+        counts[other[entry]] += 1
+    return True
+
+
+_ROWS = reads(int64), reads(int32), reads(float32), reads(int64)
+
+
+@kernel((*_ROWS, int64, int64, int64[::1], int32[::1], float32[::1], int64[::1]))
 def _scatter(
     indptr: NDArray[np.int64],
     other: NDArray[np.int32],
     value: Floats,
     time: NDArray[np.int64],
-    new_indptr: NDArray[np.int64],
+    start: int,
+    stop: int,
+    next_places: NDArray[np.int64],
     new_other: NDArray[np.int32],
     new_value: Floats,
     new_time: NDArray[np.int64],
 ) -> None:
-    """A counting sort. While it runs, new_indptr[r + 1] is where row r's next entry goes."""
-    for entry in range(len(other)):
-        new_indptr[other[entry] + 1] += 1
-    start = 0
-    for row in range(1, len(new_indptr)):
-        new_indptr[row], start = start, start + new_indptr[row]
-    for row in range(len(indptr) - 1):
+    for row in range(start, stop):
         for entry in range(indptr[row], indptr[row + 1]):
-            place = new_indptr[other[entry] + 1]
-            new_indptr[other[entry] + 1] = place + 1
+            place = next_places[other[entry]]
+            next_places[other[entry]] = place + 1
             new_other[place], new_value[place], new_time[place] = row, value[entry], time[entry]

@@ -43,7 +43,7 @@ class Side(NamedTuple):
         if len(rows.other) < len(user_counts):  # a live batch must not cost more as users grow
             activity = activity_weights(params, user_counts[rows.other])
         else:
-            activity = activity_weights(params, user_counts).take(rows.other)
+            activity = activity_weights(params, user_counts)[rows.other]
         return cls(rows, weights, combined(activity, weights))
 
     def without_later(self, cut: int | None) -> "Side":

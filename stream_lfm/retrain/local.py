@@ -18,7 +18,6 @@ from stream_lfm.store.factors import FactorRows
 from stream_lfm.store.histories import History
 from stream_lfm.store.key_index import KeyIndex
 from stream_lfm.store.layout import Keys, Shard, Side
-from stream_lfm.store.mirror import as_rows
 from stream_lfm.store.store import Store
 
 
@@ -69,15 +68,21 @@ def train_locally(job: Job) -> Built:
 
 def _read_ratings(store: Store, items: KeyIndex) -> tuple[TrainedUsers, Rows]:
     users: list[TrainedUsers] = []
-    columns: list[list[Any]] = [[], [], [], []]
+    counts, size = [], 0
+    # Room costs nothing until it is used, and joining pieces would hold every rating twice.
+    room = store.totals().ratings * 9 // 8
+    columns: list[NDArray[Any]] = [np.empty(room, dtype) for dtype in (np.int32, np.float32, np.int64)]
     for shard in store.layout.shards:
         for keys, versions, entries in read_users(store, shard):
             users.append(TrainedUsers(keys, versions, entries.latest))
-            rows = as_rows(entries, items.add(entries.other))
-            for column, piece in zip(columns, (entries.counts, *rows[1:]), strict=True):
-                column.append(piece)
+            counts.append(entries.counts)
+            start, size = size, size + len(entries.other)
+            for at, piece in enumerate((items.add(entries.other), entries.value, entries.time)):
+                if size > len(columns[at]):
+                    columns[at], filled = np.empty(2 * size, columns[at].dtype), columns[at][:start]
+                    columns[at][:start] = filled
+                columns[at][start:size] = piece
     if not users:
         raise StreamLfmError("the last ratings were removed while the retrain was starting")
-    # One column at a time, so that only one is ever held twice.
-    counts, *rest = (np.concatenate(columns.pop(0)) for _ in range(4))
-    return TrainedUsers(*map(np.concatenate, zip(*users, strict=True))), Rows(offsets(counts), *rest)
+    ratings = Rows(offsets(np.concatenate(counts)), *(column[:size] for column in columns))
+    return TrainedUsers(*map(np.concatenate, zip(*users, strict=True))), ratings

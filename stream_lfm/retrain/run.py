@@ -16,6 +16,7 @@ from stream_lfm.retrain.engine import Engine, Job, OnIteration
 from stream_lfm.retrain.local import train_locally
 from stream_lfm.settings.model import ModelSettings
 from stream_lfm.store.generations import Generation, LeaseLostError
+from stream_lfm.store.layout import Side
 from stream_lfm.store.mirror import Mirror
 from stream_lfm.store.store import Store
 
@@ -46,7 +47,7 @@ def rollback(store: Store) -> Generation:
         previous = store.generations.get(store.generations.pointers().previous)
         if previous is None or not store.generations.all_are(previous.id, "complete"):
             raise StreamLfmError("there is no previous generation to roll back to")
-        _switch(Refresher(store, previous), token, previous, store.totals().events, behind=True)
+        _switch(Refresher(store, previous), token, previous, store.totals().events, revision=None)
         return previous
 
 
@@ -101,7 +102,7 @@ def _build_and_switch(
     force: bool,
 ) -> Generation:
     started, generations = time.time(), store.generations
-    events = store.totals().events
+    revision, events = store.revision(), store.totals().events
     live = Mirror.load(store)
     if live and not generations.all_are(live.generation.id, "complete"):
         force = True  # what is left of it is no yardstick
@@ -129,19 +130,18 @@ def _build_and_switch(
     )
     refresher = Refresher(store, record)
     assert refresher.mirror is not None
-    behind = totals.events != events
     if not gate.is_finite(built, refresher.mirror):
         _refuse(store, token, "its factors are not finite", None, events)
     if (
         live
-        and behind
+        and totals.events != events
         and not force
         and (reason := gate.objection(store, built.users, refresher.mirror, live))
     ):
         record.refused = reason
         _refuse(store, token, reason, record, events)
     generations.mark(name, "complete")
-    _switch(refresher, token, record, events, behind)
+    _switch(refresher, token, record, events, revision)
     return record
 
 
@@ -151,9 +151,10 @@ def _refuse(store: Store, token: str, reason: str, record: Generation | None, ev
     raise RetrainRefusedError(f"the new generation was not promoted: {reason}")
 
 
-def _switch(refresher: Refresher, token: str, record: Generation, events: int, behind: bool) -> None:
+def _switch(refresher: Refresher, token: str, record: Generation, events: int, revision: object) -> None:
+    """`revision` is the store's from before the generation read its ratings."""
     store = refresher.store
-    if behind:
+    if store.revision() != revision:
         catch_up(refresher)
     # If this process dies after the switch, the mark makes a worker finish the last catch-up.
     store.writers.mark(refresher.writer)
@@ -166,7 +167,10 @@ def _switch(refresher: Refresher, token: str, record: Generation, events: int, b
         trained_events=events,
     )
     refresher.unpin()
-    (recover if has_abandoned_work(refresher) else catch_up)(refresher)
+    if has_abandoned_work(refresher):
+        recover(refresher)
+    else:  # an item's row and ratings are in different shards, so they may disagree with no change at all
+        catch_up(refresher, [Side.ITEM] if store.revision() == revision else Side)
     store.writers.unmark(refresher.writer)
 
 

@@ -9,7 +9,7 @@ from stream_lfm.errors import RetrainRefusedError, StoreFullError, StreamLfmErro
 from stream_lfm.retrain.local import train_locally
 from stream_lfm.retrain.run import retrain, rollback
 from stream_lfm.retrain.schedule import Schedule
-from stream_lfm.store.generations import LeaseLostError
+from stream_lfm.store.generations import Generations, LeaseLostError
 from stream_lfm.store.layout import Side, key_of
 from stream_lfm.store.pairs import PairEditor
 from stream_lfm.update import growth
@@ -55,6 +55,19 @@ def test_events_during_training_are_solved_in_the_new_generation(direct):
     assert direct.row(Side.ITEM, "novel").counts[0] == 1
     assert direct.row(Side.USER, "u1").versions[0] == 0
     direct.assert_sound(plain_fold(EVENTS + meanwhile))
+
+
+def test_events_just_before_the_switch_are_solved_though_training_saw_no_change(direct, monkeypatch):
+    late, switch = [rate("u1", "i1", 5, 20_000), rate("new", "i2", 1, 20_000)], Generations.switch
+
+    def switch_after_events(generations, token, record=None, **pointers):
+        if "live" in pointers:
+            direct.ingest(*late)
+        return switch(generations, token, record, **pointers)
+
+    monkeypatch.setattr(Generations, "switch", switch_after_events)
+    retrain(direct.store, direct.settings)
+    direct.assert_sound(plain_fold(EVENTS + late))
 
 
 def test_a_clearly_worse_generation_is_refused_unless_forced(direct):
