@@ -37,7 +37,8 @@ class RedisServer(Server):
 
     def _base_config(self) -> list[str]:
         # Redis acts on SIGTERM at its next tick, so `hz` bounds how long a short command takes to exit.
-        return ["appendonly yes", 'save ""', "hz 50"]
+        # Keys and factors hardly compress, and trying takes most of each rewrite's time.
+        return ["appendonly yes", 'save ""', "hz 50", "rdbcompression no"]
 
     def _prepare(self) -> list[str]:
         listening = [f"bind {HOST}", f"port {self.port}", f'requirepass "{self.password}"']
