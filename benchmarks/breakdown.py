@@ -14,35 +14,33 @@ from benchmarks.rig import Rig
 from benchmarks.table import markdown
 from stream_lfm.consume.consumer import Consumer
 from stream_lfm.consume.intake import Intake
-from stream_lfm.events.decoder import EventDecoder
-from stream_lfm.log.reader import Reader
+from stream_lfm.consume.supply import Supply
 from stream_lfm.refresh.refresher import Refresher
 from stream_lfm.refresh.user_cache import UserCache
-from stream_lfm.store.factors import Factors
 from stream_lfm.store.ledger import Ledger
+from stream_lfm.store.outbox import Outbox
 
 # A step's time leaves out that of the steps it calls.
 STEPS = {
-    "Fetch from Kafka": [(Reader, "read")],
-    "Decode": [(EventDecoder, "decode")],
-    "Hash ids, append to histories": [(Ledger, "prepare"), (Ledger, "write")],
-    "Wait for histories": [(Refresher, "refresh")],
-    "Find user rows for item solves": [(UserCache, "get")],
+    "Fetch, decode and hash ids, where not done meanwhile": [(Supply, "take"), (Supply, "settle")],
+    "Append to histories": [(Ledger, "start_writing"), (Ledger, "_complete")],
+    "Read and fold histories": [(Refresher, "refresh")],
+    "Find user rows": [(UserCache, "numbers")],
     "Solve both heads": [(Refresher, "_solve")],
-    "Save rows": [(Factors, "save")],
-    "Counts, change feed, metrics": [(Intake, "_take")],
+    "Save rows, where not done meanwhile": [(Outbox, "send"), (Outbox, "wait")],
+    "Predictions, waiting rows, feed, metrics": [(Intake, "step"), (Intake, "finish")],
 }
 
 
 def run(rig: Rig) -> Iterator[str]:
-    backlog = _microseconds(rig.w, rig.sized(200_000), rig.w.settings.max_batch)
-    thousands = _microseconds(rig.w, rig.sized(50_000), 1_000)
+    backlog = _microseconds(rig.w, rig.sized(200_000), None)
+    thousands = _microseconds(rig.w, rig.sized(100_000), 1_000)
     cells = [(step, f"{backlog[step]:.1f}", f"{thousands[step]:.1f}") for step in STEPS]
     cells.append(("Total", f"{backlog.total():.1f}", f"{thousands.total():.1f}"))
     yield markdown(("Microseconds per event", "Backlog", "Batches of 1,000"), cells)
 
 
-def _microseconds(store: Deployment, count: int, max_batch: int) -> Counter:
+def _microseconds(store: Deployment, count: int, batch: int | None) -> Counter:
     spent, callers = Counter(), [None]
 
     def stopwatch(step, method):
@@ -56,8 +54,9 @@ def _microseconds(store: Deployment, count: int, max_batch: int) -> Counter:
         return call
 
     def drain(events: int) -> None:
-        store.run("publish", store.write(store.take(events), "backlog.csv"))
-        Consumer(replace(store.settings, max_batch=max_batch)).run(threading.Event(), drain=True)
+        store.publish(store.take(events), batch)
+        settings = replace(store.settings, max_batch=batch or store.settings.max_batch)
+        Consumer(settings).run(threading.Event(), drain=True)
 
     drain(10)  # loads the compiled code
     with ExitStack() as patches:

@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import als, workload
 from benchmarks.comparison import timed
-from benchmarks.rig import Rig
+from benchmarks.rig import BACKLOG, THOUSANDS, Rig
 from benchmarks.streaming import flatness
 from benchmarks.table import Row, duration, markdown, megabytes, per_second
 
@@ -39,7 +39,7 @@ def start_up(rig: Rig) -> Iterator[Row]:
     compiling, announced = 0.0, False
     for sign in (1, -1):
         runs = [store.run("load", store.write(store.take(100), "more.csv"), **cache)]
-        store.run("publish", store.write(store.take(100), "more.csv"))
+        store.publish(store.take(100))
         runs += [store.run("consume", "--drain", **cache), store.run("recommend", "7", **cache)]
         compiling += sign * sum(ran.seconds for ran in runs)
         announced |= "Compiling" in runs[0].messages
@@ -48,19 +48,23 @@ def start_up(rig: Rig) -> Iterator[Row]:
 
 
 def tenfold(rig: Rig) -> Iterator[Row | str]:
-    """W times ten, through load, retrain and stream."""
-    store = rig.deploy("tenfold", workload.shuffled(10 * rig.scale), rig.sized(710_000))
+    """W times ten, through load, retrain and stream. The streams are ten times as long too."""
+    store = rig.deploy(
+        "tenfold", workload.shuffled(10 * rig.scale), rig.sized(10 * (BACKLOG + THOUSANDS) + 110_000)
+    )
     steps = [
         (f"`load` of {store.loaded:,} ratings", duration(store.load.seconds), store.load.peak_bytes),
         ("`retrain`", duration(store.training.seconds), store.training.peak_bytes),
     ]
-    for name, count, flags, baseline in (
-        ("batches of 1,000", 100_000, ("--max-batch", 1_000), rig.thousands),
-        ("backlog", 600_000, (), rig.backlog),
+    for name, count, batch, baseline in (
+        ("backlog", rig.sized(10 * BACKLOG), None, rig.backlog),
+        ("batches of 1,000", rig.sized(10 * THOUSANDS), 1_000, rig.thousands),
+        ("short backlog", rig.sized(100_000), None, None),
     ):
-        streamed = store.stream(store.take(rig.sized(count)), *flags)
-        steps.append((f"`consume`, {name}", per_second(streamed.rate), streamed.peak_bytes))
-        yield flatness(f"W times ten, {name}", streamed.rate, baseline.rate, "W")
+        streamed = store.stream(store.take(count), batch)
+        steps.append((f"`consume`, {name}, {count:,} events", per_second(streamed.rate), streamed.peak_bytes))
+        if baseline:
+            yield flatness(f"W times ten, {name}", streamed.rate, baseline.rate, "W")
     cells = [(step, figure, megabytes(peak)) for step, figure, peak in steps]
     cells.append(("Redis, one generation", "", f"{store.redis_bytes_per_rating():.1f} B a rating"))
     yield markdown(("W times ten", "Time or rate", "Peak memory"), cells)

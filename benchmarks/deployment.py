@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -16,8 +17,10 @@ from pyarrow import csv
 from redis import Redis
 
 from benchmarks.workload import GENRES, Workload
+from stream_lfm.log.publisher import Publisher
 from stream_lfm.settings import Settings
 from stream_lfm.settings.loading import PREFIX
+from stream_lfm.store.store import Store
 
 _COMMAND = (sys.executable, "-m", "stream_lfm")
 _FIRST_SECOND = 1_600_000_000
@@ -67,6 +70,7 @@ class Deployment:
 
     def run(self, *arguments, **variables: str) -> Ran:
         """The whole command, from start to exit."""
+        self.settle()
         command = [sys.executable, Path(__file__).with_name("measured.py"), *_COMMAND, *map(str, arguments)]
         done = subprocess.run(
             command, env=environment(self.settings) | variables, capture_output=True, text=True
@@ -77,6 +81,13 @@ class Deployment:
         seconds, peak_bytes = figures.split()
         return Ran(float(seconds), int(peak_bytes), output, done.stderr)
 
+    def settle(self) -> None:
+        """Let the disk work that earlier steps caused finish. What a step causes itself counts against it."""
+        with Redis.from_url(self.settings.redis_url) as client:
+            while client.info("persistence")["aof_rewrite_in_progress"]:
+                time.sleep(0.05)
+        os.sync()
+
     def take(self, count: int) -> Workload:
         """The next events of the workload."""
         events = self.events.take(slice(self.taken, self.taken + count))
@@ -86,18 +97,29 @@ class Deployment:
 
     def write(self, events: Workload, name: str) -> Path:
         """A CSV file of events one second apart, later than those of every earlier file."""
-        seconds = _FIRST_SECOND + self._written + np.arange(len(events.users))
-        self._written += len(seconds)
-        columns = pa.table([*events[:3], seconds], names=["user", "item", "rating", "timestamp"])
+        columns = pa.table(self._timed(events), names=["user", "item", "rating", "timestamp"])
         csv.write_csv(columns, self.folder / name)
         return self.folder / name
 
-    def stream(self, events: Workload, *flags) -> Streamed:
+    def publish(self, events: Workload, batch: int | None = None) -> None:
+        """A worker never splits one of Kafka's record batches, so for `batch` each must hold that many."""
+        if batch is None:
+            self.run("publish", self.write(events, "backlog.csv"))
+            return
+        columns = self._timed(events)
+        with Publisher(self.settings) as publisher:
+            for start in range(0, len(events.users), batch):
+                rows = zip(*(column[start : start + batch].tolist() for column in columns), strict=True)
+                values = [b'{"user":"%d","item":"%d","rating":%g,"timestamp":%d}' % row for row in rows]
+                publisher.send([b"%d" % start] * len(values), values)
+
+    def stream(self, events: Workload, batch: int | None = None) -> Streamed:
         """One worker's rate on a backlog, until every row is solved. Only its start-up is left out."""
-        start_up = self.idle_worker.seconds
-        self.run("publish", self.write(events, "backlog.csv"))
-        drained = self.run("consume", "--drain", "--json", *flags)
+        start_up, solves = self.idle_worker.seconds, self._solves()
+        self.publish(events, batch)
+        drained = self.run("consume", "--drain", "--json", *(("--max-batch", batch) if batch else ()))
         assert json.loads(drained.output)["applied"] == len(events.users), drained.output
+        assert not batch or (self._solves() - solves) * batch >= len(events.users), "the batches were larger"
         assert drained.seconds > start_up, "the machine is too busy to measure on"
         return Streamed(len(events.users) / (drained.seconds - start_up), drained.peak_bytes)
 
@@ -106,7 +128,7 @@ class Deployment:
         """The quicker of two drains of a single event."""
         runs = []
         for _ in range(2):
-            self.run("publish", self.write(self.take(1), "backlog.csv"))
+            self.publish(self.take(1))
             runs.append(self.run("consume", "--drain"))
         return min(runs)
 
@@ -114,6 +136,16 @@ class Deployment:
         with Redis.from_url(self.settings.redis_url) as client:
             used = client.info("memory")["used_memory"]
         return used / json.loads(self.run("status", "--json").output)["ratings"]
+
+    def _timed(self, events: Workload) -> list[np.ndarray]:
+        seconds = _FIRST_SECOND + self._written + np.arange(len(events.users))
+        self._written += len(seconds)
+        return [*events[:3], seconds]
+
+    def _solves(self) -> int:
+        """A worker announces each batch that it has solved on the feed, whose position counts entries."""
+        with Store.open(self.settings, create=False) as store:
+            return int.from_bytes(store.feed.head().position[:8], "little")
 
     def _catalogue(self) -> Path:
         rows = (f"{item},Film {item},g{item % GENRES}\n" for item in range(self.events.shape[1]))

@@ -28,6 +28,7 @@ def run(rig: Rig) -> Iterator[Row]:
     store = rig.w
     events = store.take(rig.sized(100_000))
     sends = _sends(events)
+    store.settle()
     bare = _bare_round_trip(replace(store.settings, topic="bare"), sends)
     with (
         Recommender(store.settings) as lfm,
@@ -50,7 +51,9 @@ def _spread(delays: np.ndarray) -> str:
 
 
 def _retrain(store: Deployment) -> None:
-    store.run("retrain", "--force")
+    with running(store.settings, "retrain", "--force") as process:
+        if process.wait():
+            raise RuntimeError("the retrain failed")
     time.sleep(1)  # the worker and the lookups change generation
 
 

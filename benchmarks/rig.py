@@ -11,6 +11,8 @@ from stream_lfm.local.kafka_server import KafkaServer
 from stream_lfm.local.redis_server import RedisServer
 from stream_lfm.settings import Settings
 
+BACKLOG, THOUSANDS = 600_000, 300_000  # events in the two streams on W
+
 
 class Rig(ExitStack):
     """`scale` is the size of what stands for W: 1, or less in the quick form."""
@@ -25,19 +27,19 @@ class Rig(ExitStack):
 
     @cached_property
     def w(self) -> Deployment:
-        return self.deploy("w", workload.shuffled(self.scale), self.sized(1_200_000))
+        return self.deploy("w", workload.shuffled(self.scale), self.sized(1_650_000))
 
     @cached_property
     def small(self) -> Deployment:
-        return self.deploy("small", workload.shuffled(self.scale / 10), self.sized(110_000))
+        return self.deploy("small", workload.shuffled(self.scale / 10), self.sized(THOUSANDS + 10_000))
 
     @cached_property
     def backlog(self) -> Streamed:
-        return self.w.stream(self.w.take(self.sized(600_000)))
+        return self.w.stream(self.w.take(self.sized(BACKLOG)))
 
     @cached_property
     def thousands(self) -> Streamed:
-        return self.w.stream(self.w.take(self.sized(100_000)), "--max-batch", 1_000)
+        return self.w.stream(self.w.take(self.sized(THOUSANDS)), 1_000)
 
     def deploy(self, name: str, events: workload.Workload, held_back: int) -> Deployment:
         redis = self.enter_context(RedisServer(self._folder / name / "redis"))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks import workload
-from benchmarks.rig import Rig
+from benchmarks.rig import THOUSANDS, Rig
 from benchmarks.stream_peers import implicit_rates, river_rate
 from benchmarks.table import Row, megabytes, per_second
 from benchmarks.workload import Workload
@@ -32,7 +32,7 @@ def bursty(rig: Rig) -> Iterator[Row]:
 
 
 def growth(rig: Rig) -> Iterator[Row]:
-    small = rig.small.stream(rig.small.take(rig.sized(100_000)), "--max-batch", 1_000).rate
+    small = rig.small.stream(rig.small.take(rig.sized(THOUSANDS)), 1_000).rate
     yield flatness("Store 10 times larger, batches of 1,000", rig.thousands.rate, small, "W / 10")
 
 
@@ -43,9 +43,9 @@ def giant(rig: Rig) -> Iterator[Row]:
     users = store.events.shape[0] + np.arange(crowd)
     ratings = Workload(users, np.full(crowd, item), store.events.ratings[:crowd], store.events.shape)
     store.run("load", store.write(ratings, "giant.csv"), "--no-retrain")
-    events = store.take(rig.sized(100_000))
+    events = store.take(rig.sized(THOUSANDS))
     events = events._replace(items=np.where(np.arange(len(events.items)) % 10, events.items, item))
-    after = store.stream(events, "--max-batch", 1_000)
+    after = store.stream(events, 1_000)
     yield flatness(f"One item with {crowd:,} ratings, batches of 1,000", after.rate, before, "without it")
 
 
