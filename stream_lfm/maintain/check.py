@@ -1,6 +1,7 @@
 """Verifies everything derived against the users' ratings, and mends it. Safe while events flow."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import msgspec
 import numpy as np
@@ -13,7 +14,7 @@ from stream_lfm.store.factors import Stamps
 from stream_lfm.store.feed import NO_KEYS
 from stream_lfm.store.generations import Generation
 from stream_lfm.store.histories import pieces
-from stream_lfm.store.layout import Keys, Shard, Side
+from stream_lfm.store.layout import Keys, Shard, Side, distinct
 from stream_lfm.store.pairs import Pairs
 from stream_lfm.store.store import Store
 
@@ -78,23 +79,20 @@ class _Inspection:
 
     def _compare_sides(self, shard: Shard) -> None:
         store = self._store
-        sides = []
-        for side in Side:
-            parts = [Pairs.none()]
-            for segments in store.histories.scan(side, shard):
-                self._damage[f"{side.value} histories with a torn record"] += int(segments.broken.sum())
-                if self._repair:
-                    store.pairs.drop_torn_records(shard, segments)
-                parts.append(store.pairs.pairs(segments))
-            sides.append(Pairs.joined(*parts))
-        self._ratings += int((~sides[0].deleted).sum())
+        truth = Pairs.joined(Pairs.none(), *(pairs for _, pairs in self._scan(Side.USER, shard)))
+        self._ratings += int((~truth.deleted).sum())
+        by_item = np.argsort(truth.item)
+        items, differences, done = truth.item[by_item], [], 0
+        for keys, derived in self._scan(Side.ITEM, shard):  # in key order, so a piece at a time will do
+            start, done = done, int(np.searchsorted(items, keys[-1], "right"))
+            differences.append(truth.take(by_item[start:done]).differences(derived, store.histories.implicit))
+        suspects = Pairs.joined(truth.take(by_item[done:]), *differences)
         named = store.histories.keys(Side.ITEM, shard)
-        self._damage["items without an id"] += len(np.setdiff1d(sides[0].item, named))
+        self._damage["items without an id"] += len(np.setdiff1d(distinct(items), named))
         if store.servers.one(shard.call("EXISTS", "erasing")) and not self._repair:
             return  # the two sides differ until the erasure ends
 
         # The sides were read at different moments, so look again at what differs, at one instant.
-        suspects = sides[0].differences(sides[1], store.histories.implicit)
         users = np.unique(suspects.user)
         for places in store.histories.split(Side.USER, shard, users):
             some = users[places]
@@ -104,6 +102,13 @@ class _Inspection:
             self._damage["item history entries that differ from the ratings"] += len(wrong.user)
             if self._repair:
                 store.pairs.copy_to_items(shard, np.unique(wrong.user), np.unique(wrong.item))
+
+    def _scan(self, side: Side, shard: Shard) -> Iterator[tuple[Keys, Pairs]]:
+        for segments in self._store.histories.scan(side, shard):
+            self._damage[f"{side.value} histories with a torn record"] += int(segments.broken.sum())
+            if self._repair:
+                self._store.pairs.drop_torn_records(shard, segments)
+            yield segments.keys, self._store.pairs.pairs(segments)
 
     def _wrong_rows(self, side: Side, live: Generation | None) -> Keys:
         """Rows that claim to be current but are not right."""
