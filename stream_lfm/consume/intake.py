@@ -1,6 +1,7 @@
 """One worker's steady state: fetch, decode, apply."""
 
 import time
+from collections import deque
 from contextlib import ExitStack, closing, suppress
 
 import numpy as np
@@ -25,7 +26,6 @@ from stream_lfm.update.updater import Updater
 
 _REVIEW_SECONDS = 1.0
 _IDLE_SECONDS = 0.1
-_BATCH_SHARE_OF_STORE = 0.1
 
 
 class Intake:
@@ -54,7 +54,7 @@ class Intake:
             self._held = held.pop_all()
         self._first = FirstRecords(settings, self._store.feedback)
         self._dealt: frozenset[int] | None = None
-        self._unsolved_times: list[NDArray[np.int64]] = []  # of the records written since the last solve
+        self._unsolved_times: deque[NDArray[np.int64]] = deque()  # of the records of each such write
         self._trusted = False
         self._review_due = 0.0
         self._wait = _IDLE_SECONDS
@@ -71,8 +71,10 @@ class Intake:
             return self._step()
         except StreamLfmError:
             with suppress(StreamLfmError):  # trouble with Kafka should not hide what is already stored
-                self._solve()
+                self._updater.solve()
             raise
+        finally:
+            self._note_visible()
 
     def distrust(self) -> None:
         """Forget what was fetched, and keep the lag metrics moving if Kafka answers."""
@@ -85,8 +87,8 @@ class Intake:
     def finish(self, wait_for_retrain: bool) -> None:
         """Complete the solves that were put off."""
         self._course.save_checkpoints()
-        self._solve()
         self._updater.flush(wait_for_retrain=wait_for_retrain)
+        self._note_visible()
 
     def close(self) -> None:
         self._held.close()
@@ -101,11 +103,9 @@ class Intake:
         fetched = self._supply.take(self._wait)
         if fetched.records:
             self._take(fetched)
-            if not fetched.behind or self._is_batch_full():
-                self._solve(fetched.behind)
+            self._updater.solve_some(behind=fetched.behind)
             self._wait = _IDLE_SECONDS
         else:
-            self._solve()
             self._wait = 0.0 if self._updater.idle() else _IDLE_SECONDS
         if self._first.failures and not self._course.bookmarks.readable:
             final = self._drain and self._has_read_targets()
@@ -156,17 +156,9 @@ class Intake:
         for partition, records in found.items():
             self._gauges.applied(partition, records)
 
-    def _is_batch_full(self) -> bool:
-        """A row touched many times in a batch is solved once, so a larger store needs a larger batch."""
-        settings = self._settings
-        size = min(settings.max_batch, int(self._store.totals().ratings * _BATCH_SHARE_OF_STORE))
-        return sum(map(len, self._unsolved_times)) + settings.records_per_write > size
-
-    def _solve(self, behind: bool = False) -> None:
-        waiting, self._unsolved_times = self._unsolved_times, []
-        self._updater.solve(behind=behind)
-        for times in waiting:
-            self._recorder.visible(times)
+    def _note_visible(self) -> None:
+        while len(self._unsolved_times) > self._updater.writes - self._updater.visible_writes:
+            self._recorder.visible(self._unsolved_times.popleft())
 
     def _hold_back(self, batches: dict[int, EventBatch]) -> bool:
         """Whether to leave these unapplied, because no record of the topic has been readable so far."""

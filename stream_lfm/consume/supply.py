@@ -11,7 +11,7 @@ from stream_lfm.log.reader import Reader
 from stream_lfm.log.records import Records
 from stream_lfm.store.slices import Events
 
-_AHEAD_SECONDS = 0.1
+_AHEAD_SECONDS = 1.0  # the records are there, and giving up early would end the batch
 
 
 class Fetched(NamedTuple):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.model.live import predict_pairs, solve_items, solve_users
+from stream_lfm.model.live import empty_rows, predict_pairs, solve_items, solve_users
 from stream_lfm.refresh.user_cache import UserCache
 from stream_lfm.store.factors import FactorRows
 from stream_lfm.store.feed import NO_KEYS
@@ -66,6 +66,12 @@ class Refresher:
 
     def discard_caches(self) -> None:
         self.mirror = None
+
+    def drop_users(self, erased: Keys) -> None:
+        """An erasure removes these users' stored rows."""
+        if self.mirror and len(erased):
+            nothing, width = np.zeros_like(erased), self.mirror.generation.params.width
+            self._users.put(FactorRows(erased, nothing, nothing, empty_rows(len(erased), width)))
 
     def unpin(self) -> None:
         self._pinned = None

@@ -23,7 +23,7 @@ class KafkaSettings:
         10.0, "How long a silent worker keeps its partitions.", duration=True, minimum=1, maximum=1800
     )
     max_batch: int = option(
-        10_000_000, "About how many records a worker takes in at most before it solves their rows.", minimum=1
+        10_000_000, "About how many records a worker takes in at most before it starts solving.", minimum=1
     )
     allow_compaction: bool = option(False, "Read on when compaction removed records before they were read.")
     stop_if_unreadable: bool = option(True, "Stop if the first records of a topic all fail.")

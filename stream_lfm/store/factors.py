@@ -10,6 +10,8 @@ from stream_lfm.store.hashes import ROWS_PER_CALL, read_fields, scan
 from stream_lfm.store.layout import Keys, Layout, Side, fields_of, keys_from
 from stream_lfm.store.servers import Call, Servers
 
+_ROWS_PER_SAVE = 10_000  # held twice more until Redis has answered
+
 
 class FactorRows(NamedTuple):
     """A row that is not stored reads as zeros throughout; one whose ratings are all gone has count 0."""
@@ -77,7 +79,10 @@ class Factors:
     def save(
         self, generation: str, side: Side, rows: FactorRows, latest: NDArray[np.int64] | int = 0
     ) -> None:
-        self._servers.run(self.save_calls(generation, side, rows, latest))
+        latest = np.broadcast_to(latest, len(rows.keys))
+        for start in range(0, len(rows.keys), _ROWS_PER_SAVE):
+            places = np.arange(start, min(start + _ROWS_PER_SAVE, len(rows.keys)))
+            self._servers.run(self.save_calls(generation, side, rows.take(places), latest[places]))
 
     def save_calls(
         self,

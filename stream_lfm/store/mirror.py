@@ -31,7 +31,7 @@ class Mirror:
         stored = store.factors.scan(generation.id, Side.ITEM, generation.params.width)
         pieces = [rows.take(rows.counts > 0) for rows in stored]
         # Each Redis scans in its own order; numbering by key makes a warm start reproducible.
-        self.numbers(np.sort(np.concatenate([NO_KEYS, *(rows.keys for rows in pieces)])))
+        self.index.add(np.sort(np.concatenate([NO_KEYS, *(rows.keys for rows in pieces)])))
         while pieces:
             self.put(pieces.pop())
 

@@ -39,7 +39,8 @@ class Backlog:
     def touch(self, keys: Keys, events: NDArray[np.float64], sizes: NDArray[np.int64]) -> Due:
         """Count events against distinct rows, and return those that cannot wait."""
         due = sizes <= LIGHT_ROW
-        heavy = np.flatnonzero(~due)
+        heavy, shrunk = np.flatnonzero(~due), self._index.find(keys[due])
+        self._waiting[shrunk[shrunk >= 0]] = False
         numbers = self._index.add(keys[heavy])
         if len(self._index) > len(self._rows):
             self._rows = np.resize(self._rows, 2 * len(self._index))

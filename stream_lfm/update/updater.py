@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -14,19 +15,18 @@ from stream_lfm.refresh.catch_up import has_abandoned_work, recover
 from stream_lfm.refresh.refresher import Due, Refresher
 from stream_lfm.settings import Settings
 from stream_lfm.store.feed import NO_KEYS
-from stream_lfm.store.histories import pieces
 from stream_lfm.store.layout import Side
 from stream_lfm.store.slices import Events
 from stream_lfm.store.store import Store
 from stream_lfm.update.backlog import Backlog
+from stream_lfm.update.batch import Batch, Touched, instalments
 from stream_lfm.update.growth import GrowthTrainer
-from stream_lfm.update.unsolved import Touched, Unsolved
 
 _INSPECT_SECONDS = 1.0
 # Work on waiting heavy rows, in entries: at most a few milliseconds at a time.
 _SPARE_PER_SECOND = 1_000_000
 _SPARE_AT_ONCE = 15_000
-_ENTRIES_BETWEEN_SIGNS_OF_LIFE = 20_000_000  # a few seconds; others take a silent writer for dead
+_BATCH_SHARE_OF_STORE = 0.1
 _PREDICTIONS_AT_ONCE = 10_000
 _LARGEST_SURPRISE = 30.0  # in ordinary events
 
@@ -42,31 +42,42 @@ class Updater:
     """Not thread-safe. After any error, calling again with the same spans is safe."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
+        self.writes = self.visible_writes = 0  # counts of calls to `write`; they become visible in order
         self._store = store
+        self._settings = settings
         self._refresher = Refresher(store)
         self._trainer = GrowthTrainer(store, settings)
         self._backlogs = {side: Backlog(side) for side in Side}
-        self._unsolved: Unsolved | None = None
+        self._filling: Batch | None = None
+        self._solving: tuple[Batch, deque[list[Due]]] | None = None
         self._marked = False  # whether shards may hold this writer's mark
         self._interrupted = False
         self._server_runs: list[str] | None = None
         self._inspected_at = -math.inf
         self._spared_at = -math.inf
 
+    @property
+    def has_unsolved(self) -> bool:
+        return bool(self._filling or self._solving)
+
     def apply(self, batches: Sequence[EventBatch]) -> Outcome:
+        """At most one batch per source. Raises GapError if a shard has not reached a span's start."""
         outcome = self.write(Events(batches))
         self.solve()
         return outcome
 
-    def write(self, events: Events, once_sent: Callable[[], None] | None = None) -> Outcome:
-        """Store events, and leave their rows to `solve`.
+    def ingest(self, batch: EventBatch) -> Outcome:
+        """Apply a batch and leave no row waiting, giants excepted."""
+        outcome = self.write(Events([batch]))
+        self.solve(spare=math.inf)
+        self._unmark()
+        return outcome
 
-        `once_sent` is called while Redis works. Raises GapError if a shard has not reached a span's start.
-        """
+    def write(self, events: Events, once_sent: Callable[[], None] | None = None) -> Outcome:
+        """The first half of `apply`. `once_sent` is called while Redis works."""
         self._inspect()
         store, refresher = self._store, self._refresher
         self._marked = True
-        self._unsolved = unsolved = self._unsolved or Unsolved()
         with self._guarded():
             finish_writing = store.ledger.start_writing(events, refresher.writer)
             if once_sent:
@@ -74,35 +85,34 @@ class Updater:
             written = finish_writing()
             refresher.sync()
             errors = self._errors(events)
-            # Replayed events count too: the shard that lost them may have lost their solves.
-            rated = (events.op == Op.RATE) | (events.op == Op.DELETE)
             erased = store.erasure.erase_forgotten() if Op.FORGET_USER in events.op else (NO_KEYS, NO_KEYS)
+            refresher.drop_users(erased[0])
             scale = refresher.mirror.generation.params.scale if refresher.mirror else 1.0
-            surprise = np.fmax(np.abs(errors[rated] / scale) ** 3, 1.0).clip(max=_LARGEST_SURPRISE)
-            for side, column, more in zip(Side, (events.user, events.item), erased, strict=True):
-                touched = np.append(column.key[rated], more)
-                unsolved.rows[side].add(touched, np.append(surprise, np.ones(len(more))))
-            unsolved.add(events.item.key[events.op == Op.SET_ITEM], events.spans)
+            self._filling = self._filling or Batch()
+            self._filling.add(
+                events, np.fmax(np.abs(errors / scale) ** 3, 1.0).clip(max=_LARGEST_SURPRISE), erased
+            )
+        self.writes += 1
         known = errors[written.rows][~np.isnan(errors[written.rows])]
         return Outcome(len(written.rows), written.rejects, len(known), float(np.square(known).sum()))
 
-    def solve(self, *, behind: bool = False) -> None:
-        """Make the events written so far visible. A worker that is `behind` has no time to spare."""
-        spare = (time.monotonic() - self._spared_at) * _SPARE_PER_SECOND
-        self._solve(0 if behind else min(spare, _SPARE_AT_ONCE))
+    def solve(self, spare: float | None = None) -> None:
+        """Make every write visible. Heavy rows that could wait get `spare` entries, or the time there is."""
+        while self.has_unsolved:
+            self._solve_instalment(spare)
 
-    def ingest(self, batch: EventBatch) -> Outcome:
-        """Apply a batch and leave no row waiting, giants excepted."""
-        outcome = self.write(Events([batch]))
-        self._solve(math.inf)
-        self._unmark()
-        return outcome
+    def solve_some(self, *, behind: bool) -> None:
+        """A moment's worth of `solve`. A worker that is `behind` first lets its batch fill."""
+        if self._solving or (self._filling and (not behind or self._is_full(self._filling))):
+            self._solve_instalment(0 if behind else None)
 
     def idle(self) -> bool:
         """Use a moment with no events. Returns whether there is more to do at once."""
         self._inspect()
-        with self._guarded():
-            worked = self._work_off(_SPARE_AT_ONCE)
+        if self.has_unsolved:
+            self.solve_some(behind=False)
+            return True
+        worked = self._work_off(_SPARE_AT_ONCE)
         self._unmark()
         return worked
 
@@ -110,57 +120,66 @@ class Updater:
         """Leave no row waiting. An automatic retrain that is not waited for is abandoned at exit."""
         if self._interrupted:
             self.recover()
-        self._solve(math.inf)
-        with self._guarded():
-            if self._work_off(math.inf, rest_giants=False):
-                self._trainer.check()
+        self.solve(spare=math.inf)
+        self._work_off(math.inf, rest_giants=False)
         self._unmark()
         if wait_for_retrain:
             self._trainer.wait()
 
     def recover(self) -> None:
         """Finish what any writer left unfinished, as one that takes over partitions should."""
-        self._interrupted |= bool(self._store.writers.marks().ages)
+        if self._store.writers.marks().ages:
+            self._interrupt()
         self._inspected_at = -math.inf
         self._inspect()
 
-    def _solve(self, allowance: float) -> None:
-        """`allowance` is how many entries of heavy rows that are not yet due may be solved too."""
-        unsolved, refresher = self._unsolved, self._refresher
-        if unsolved is None:
-            return
-        with self._guarded():
-            self._spared_at = time.monotonic()
-            self._refresh([self._due(side, touched, allowance) for side, touched in unsolved.rows.items()])
-            refresher.publish(unsolved.listings, unsolved.ends)
-            self._unsolved = None
-            self._trainer.check()
+    def _is_full(self, batch: Batch) -> bool:
+        """A row touched many times in a batch is solved once, so a larger store needs a larger batch."""
+        size = min(self._settings.max_batch, self._store.totals().ratings * _BATCH_SHARE_OF_STORE)
+        return batch.size + self._settings.records_per_write > size
 
-    def _due(self, side: Side, touched: Touched, allowance: float) -> Due:
-        backlog = self._backlogs[side]
-        due = backlog.touch(touched.keys, touched.events, self._refresher.sizes(side, touched.keys))
-        spare = backlog.take(allowance)
-        return Due(side, np.append(due.keys, spare.keys), np.append(due.sizes, spare.sizes))
+    def _solve_instalment(self, spare: float | None) -> None:
+        with self._guarded():
+            if self._solving:
+                self._store.writers.mark(self._refresher.writer)
+                self._refresher.sync()
+            else:
+                assert self._filling is not None
+                if spare is None:
+                    spare = min((time.monotonic() - self._spared_at) * _SPARE_PER_SECOND, _SPARE_AT_ONCE)
+                due = [self._due(side, touched, spare) for side, touched in self._filling.rows.items()]
+                self._solving, self._filling = (self._filling, instalments(due)), None
+                self._spared_at = time.monotonic()
+            self._continue_solving()
 
     def _work_off(self, entries: float, rest_giants: bool = True) -> bool:
         taken = [self._backlogs[side].take(entries, rest_giants=rest_giants) for side in Side]
         if not any(len(due.keys) for due in taken):
             return False
-        self._refresher.sync()
-        self._refresh(taken)
-        self._refresher.publish(NO_KEYS)
+        with self._guarded():
+            self._solving = Batch(), instalments(taken)
+            self._refresher.sync()
+            self._continue_solving()
+        self.solve()
         return True
 
-    def _refresh(self, sides: list[Due]) -> None:
-        refresher = self._refresher
-        if sum(due.sizes.sum() for due in sides) <= _ENTRIES_BETWEEN_SIGNS_OF_LIFE:
-            return refresher.refresh(*sides)
-        for due in sides:
-            for places in pieces(due.sizes, _ENTRIES_BETWEEN_SIGNS_OF_LIFE):
-                refresher.refresh(due.take(places))
-                refresher.publish()
-                self._store.writers.mark(refresher.writer)
-                refresher.sync()
+    def _continue_solving(self) -> None:
+        assert self._solving is not None
+        batch, work = self._solving
+        self._refresher.refresh(*work.popleft())
+        if work:
+            self._refresher.publish()
+            return
+        self._refresher.publish(batch.listings, batch.ends)
+        self._solving = None
+        self.visible_writes += batch.writes
+        self._trainer.check()
+
+    def _due(self, side: Side, touched: Touched, spare: float) -> Due:
+        backlog = self._backlogs[side]
+        due = backlog.touch(touched.keys, touched.events, self._refresher.sizes(side, touched.keys))
+        more = backlog.take(spare)
+        return Due(side, np.append(due.keys, more.keys), np.append(due.sizes, more.sizes))
 
     def _errors(self, events: Events) -> NDArray[np.float64]:
         """How far each rating is from the model that has not learnt it yet; NaN for other events."""
@@ -181,27 +200,32 @@ class Updater:
         store = self._store
         store.attach(create=True)
         runs = store.server_facts("server", "run_id")
-        self._interrupted |= self._server_runs not in (None, runs)
+        if self._server_runs not in (None, runs) or has_abandoned_work(self._refresher):
+            self._interrupt()
         self._server_runs = runs
-        if self._interrupted or has_abandoned_work(self._refresher):
+        if self._interrupted:
             recover(self._refresher)
-            for backlog in self._backlogs.values():
-                backlog.clear()
-            self._unsolved, self._interrupted = None, False
+            self._interrupted, self.visible_writes = False, self.writes
         self._trainer.check(for_losses=True)
         self._inspected_at = time.monotonic()
 
     def _unmark(self) -> None:
-        if self._marked and not (self._interrupted or self._unsolved or any(self._backlogs.values())):
+        if self._marked and not (self._interrupted or self.has_unsolved or any(self._backlogs.values())):
             self._store.writers.unmark(self._refresher.writer)
             self._marked = False
 
+    def _interrupt(self) -> None:
+        """Leave every unsolved row to a catch-up, which comes before any other work."""
+        self._interrupted, self._inspected_at = True, -math.inf
+        self._filling = self._solving = None
+        for backlog in self._backlogs.values():
+            backlog.clear()
+
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        """If the work breaks off, which rows still need solving is unknown until the next catch-up."""
+        """If the work breaks off, neither the caches nor the list of unsolved rows can be trusted."""
         try:
             yield
         except BaseException:
-            self._unsolved, self._interrupted = None, True
-            self._inspected_at = -math.inf
+            self._interrupt()
             raise

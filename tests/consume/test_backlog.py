@@ -89,6 +89,8 @@ def test_records_fetched_ahead_are_dropped_when_another_worker_has_moved_on(dire
         step_until(intake, direct, 250)
         [source] = [name for name, done in direct.store.sources.progress().items() if done.lowest]
         direct.apply(BACKLOG[250:2_000], 250, source)
+        intake.step()
+        assert progress(direct)[0] == 2_250
         step_until(intake, direct, len(BACKLOG))
         intake.finish(wait_for_retrain=True)
     direct.updater.flush()

@@ -31,6 +31,13 @@ def test_a_touched_row_is_due_or_waits_with_under_one_percent_of_change(seed):
     assert set(backlog.take(math.inf).keys) == set(waiting)
 
 
+def test_a_waiting_row_that_has_become_light_is_solved_once():
+    backlog, key = Backlog(Side.ITEM), np.array([7])
+    backlog.touch(key, np.ones(1), np.array([1_000]))
+    assert backlog.touch(key, np.ones(1), np.array([3])).keys.tolist() == [7]
+    assert not len(backlog.take(math.inf).keys)
+
+
 def test_busy_rows_do_not_keep_a_quiet_one_waiting():
     backlog, keys, taken = Backlog(Side.ITEM), np.arange(10), []
     backlog.touch(keys, np.ones(10), np.full(10, 10_000))

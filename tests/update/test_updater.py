@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 
+from stream_lfm.errors import UnavailableError
 from stream_lfm.refresh import catch_up
 from stream_lfm.retrain.run import retrain
 from stream_lfm.store.layout import Side, key_of
 from stream_lfm.store.mirror import Mirror, as_rows
-from tests.support.direct import Direct, delete, random_events, rate
+from stream_lfm.store.slices import Events
+from tests.support.direct import Direct, delete, forget, random_events, rate
 from tests.support.plain_fold import plain_fold
 from tests.support.reference_solve import solve_item, solve_user
 
@@ -129,12 +131,53 @@ def test_a_row_behind_its_counts_still_replaces_an_older_one_of_another_generati
 def test_a_long_solve_keeps_showing_that_its_worker_lives(settings, monkeypatch):
     events = random_events(0, 600)
     direct, marked = trained(settings, events[:300]), []
-    monkeypatch.setattr("stream_lfm.update.updater._ENTRIES_BETWEEN_SIGNS_OF_LIFE", 200)
+    monkeypatch.setattr("stream_lfm.update.batch._ENTRIES_PER_INSTALMENT", 200)
     mark = direct.store.writers.mark
     monkeypatch.setattr(direct.store.writers, "mark", lambda writer: marked.append(mark(writer)))
     direct.ingest(*events[300:])
     assert len(marked) > 10
     direct.assert_sound(plain_fold(events))
+
+
+def test_writes_go_on_between_instalments_and_become_visible_in_order(settings, monkeypatch):
+    events = random_events(0, 900)
+    direct = trained(settings, events[:300])
+    monkeypatch.setattr("stream_lfm.update.batch._ENTRIES_PER_INSTALMENT", 200)
+    updater, visible = direct.updater, []
+    for start in range(0, 600, 20):
+        updater.write(Events([direct.batch(events[300 + start : 320 + start], start)]))
+        updater.solve_some(behind=False)
+        visible.append(direct.store.sources.visible().get("log", 0))
+        assert visible[-1] == 20 * (updater.visible_writes - 1)
+    assert visible == sorted(visible) and 2 < len(set(visible)) < 15
+    updater.flush()
+    assert direct.store.sources.visible() == {"log": 600}
+    direct.assert_sound(plain_fold(events))
+
+
+def test_nothing_is_solved_from_the_caches_of_a_recovery_that_broke_off(settings, monkeypatch):
+    direct = trained(settings, random_events(0, 600))
+    direct.updater.write(Events([direct.batch([rate("new", "i1", 5, LATER)], 0)]))
+
+    def time_out(*_):
+        raise UnavailableError("Redis is unavailable")
+
+    with monkeypatch.context() as broken, pytest.raises(UnavailableError):
+        broken.setattr(direct.store.factors, "read", time_out)
+        direct.updater.recover()
+    direct.updater.solve()
+    assert direct.store.sources.visible() == {}
+    direct.updater.flush()
+    assert_solved(direct, Side.ITEM, "i1", reference_item(direct, "i1"))
+
+
+def test_a_forgotten_heavy_user_starts_again_as_a_light_one(settings, monkeypatch):
+    direct = trained(settings, random_events(0, 600) + [rate("fan", f"i{item}", 5) for item in range(2_000)])
+    monkeypatch.setattr("stream_lfm.update.updater._SPARE_AT_ONCE", 0)
+    direct.apply([rate("fan", "i1", 5, 10)], 0)  # the row is cached, and waits
+    direct.apply([forget("fan", 20), rate("fan", "i2", 1, LATER)], 1)
+    assert direct.row(Side.USER, "fan").counts[0] == 1
+    assert_solved(direct, Side.ITEM, "i2", reference_item(direct, "i2"))
 
 
 def test_a_worker_solves_against_what_another_has_just_written(settings):
