@@ -48,23 +48,22 @@ def start_up(rig: Rig) -> Iterator[Row]:
 
 
 def tenfold(rig: Rig) -> Iterator[Row | str]:
-    """W times ten, through load, retrain and stream. The streams are ten times as long too."""
+    """W times ten, through load, retrain and stream."""
     store = rig.deploy(
-        "tenfold", workload.shuffled(10 * rig.scale), rig.sized(10 * (BACKLOG + THOUSANDS) + 110_000)
+        "tenfold", workload.shuffled(10 * rig.scale), rig.sized(11 * (BACKLOG + THOUSANDS) + 10_000)
     )
     steps = [
         (f"`load` of {store.loaded:,} ratings", duration(store.load.seconds), store.load.peak_bytes),
         ("`retrain`", duration(store.training.seconds), store.training.peak_bytes),
     ]
-    for name, count, batch, baseline in (
-        ("backlog", rig.sized(10 * BACKLOG), None, rig.backlog),
-        ("batches of 1,000", rig.sized(10 * THOUSANDS), 1_000, rig.thousands),
-        ("short backlog", rig.sized(100_000), None, None),
+    for name, length, batch, baseline in (
+        ("backlog", BACKLOG, None, rig.backlog),
+        ("batches of 1,000", THOUSANDS, 1_000, rig.thousands),
     ):
-        streamed = store.stream(store.take(count), batch)
-        steps.append((f"`consume`, {name}, {count:,} events", per_second(streamed.rate), streamed.peak_bytes))
-        if baseline:
-            yield flatness(f"W times ten, {name}", streamed.rate, baseline.rate, "W")
+        for times, stream in ((10, "stream times ten"), (1, "stream as on W")):
+            streamed = store.stream(store.take(rig.sized(times * length)), batch)
+            steps.append((f"`consume`, {name}, {stream}", per_second(streamed.rate), streamed.peak_bytes))
+            yield flatness(f"W times ten, {name}, {stream}", streamed.rate, baseline.rate, "W")
     cells = [(step, figure, megabytes(peak)) for step, figure, peak in steps]
     cells.append(("Redis, one generation", "", f"{store.redis_bytes_per_rating():.1f} B a rating"))
     yield markdown(("W times ten", "Time or rate", "Peak memory"), cells)

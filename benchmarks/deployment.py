@@ -24,6 +24,7 @@ from stream_lfm.store.store import Store
 
 _COMMAND = (sys.executable, "-m", "stream_lfm")
 _FIRST_SECOND = 1_600_000_000
+_PER_SEND = 1_000
 
 
 class Ran(NamedTuple):
@@ -102,14 +103,14 @@ class Deployment:
         return self.folder / name
 
     def publish(self, events: Workload, batch: int | None = None) -> None:
-        """A worker never splits one of Kafka's record batches, so for `batch` each must hold that many."""
+        """A worker never splits one of Kafka's record batches, so for `batch` they must divide it."""
         if batch is None:
             self.run("publish", self.write(events, "backlog.csv"))
             return
         columns = self._timed(events)
         with Publisher(self.settings) as publisher:
-            for start in range(0, len(events.users), batch):
-                rows = zip(*(column[start : start + batch].tolist() for column in columns), strict=True)
+            for start in range(0, len(events.users), _PER_SEND):
+                rows = zip(*(column[start : start + _PER_SEND].tolist() for column in columns), strict=True)
                 values = [b'{"user":"%d","item":"%d","rating":%g,"timestamp":%d}' % row for row in rows]
                 publisher.send([b"%d" % start] * len(values), values)
 

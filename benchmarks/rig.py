@@ -27,7 +27,7 @@ class Rig(ExitStack):
 
     @cached_property
     def w(self) -> Deployment:
-        return self.deploy("w", workload.shuffled(self.scale), self.sized(1_650_000))
+        return self.deploy("w", workload.shuffled(self.scale), self.sized(1_900_000))
 
     @cached_property
     def small(self) -> Deployment:

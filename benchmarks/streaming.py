@@ -1,14 +1,20 @@
 """Kafka to Redis: one worker's rate on a backlog, and how it changes with the store."""
 
+import tracemalloc
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from benchmarks import workload
 from benchmarks.rig import THOUSANDS, Rig
 from benchmarks.stream_peers import implicit_rates, river_rate
-from benchmarks.table import Row, megabytes, per_second
+from benchmarks.table import Row, markdown, megabytes, per_second
 from benchmarks.workload import Workload
+from stream_lfm.refresh.user_cache import UserCache
+from stream_lfm.store.layout import Side
+from stream_lfm.store.outbox import Outbox
+from stream_lfm.store.store import Store
 
 _FLAT = 1 / 1.5  # the cost per event may grow by half
 
@@ -17,9 +23,12 @@ def shuffled(rig: Rig) -> Iterator[Row]:
     history, later = rig.w.events.split(len(rig.w.events.users) - rig.w.loaded)
     peer = implicit_rates(history, later)
     best = max(peer, key=peer.get)
-    ours = rig.backlog.rate
     against = f"implicit `partial_fit`, batches of {best:,}: {per_second(peer[best])}"
-    yield Row("Stream, shuffled", per_second(ours), against, ours / peer[best], 5)
+    for work, ours in (
+        ("Stream, shuffled", rig.backlog.rate),
+        ("Stream, shuffled, batches of 10,000", rig.w.stream(rig.w.take(rig.sized(200_000)), 10_000).rate),
+    ):
+        yield Row(work, per_second(ours), against, ours / peer[best], 5)
     ours, against = rig.thousands.rate, f"implicit `partial_fit`: {per_second(peer[1_000])}"
     yield Row("Stream, shuffled, batches of 1,000", per_second(ours), against, ours / peer[1_000], 10)
 
@@ -53,10 +62,21 @@ def flatness(work: str, rate: float, baseline: float, name: str) -> Row:
     return Row(work, per_second(rate), f"{name}: {per_second(baseline)}", rate / baseline, _FLAT)
 
 
-def worker_memory(rig: Rig) -> Iterator[Row]:
-    """All that a worker grows by bounds its cache from above."""
-    grown, bound = rig.thousands.peak_bytes - rig.w.idle_worker.peak_bytes, rig.w.settings.cache_mb << 20
-    ours = f"{megabytes(grown)} above an idle worker's {megabytes(rig.w.idle_worker.peak_bytes)}"
-    yield Row(
-        "Worker memory, batches of 1,000", ours, f"`cache_mb`: {megabytes(bound)}", bound / max(grown, 1)
+def worker_memory(rig: Rig) -> Iterator[Row | str]:
+    """The most that a cache holds between reads of all W's users, who need about three times its bound."""
+    settings = replace(rig.w.settings, cache_mb=max(rig.sized(10), 1))
+    with Store.open(settings, create=False) as store:
+        live, users = store.generations.live(), store.histories.survey(Side.USER)[0]
+        UserCache(store, live, Outbox(store.servers)).numbers(users[:1])  # loads the compiled code
+        tracemalloc.start()
+        cache, held = UserCache(store, live, Outbox(store.servers)), 0
+        for some in np.array_split(np.tile(users, 2), 200):
+            cache.numbers(some)
+            held = max(held, tracemalloc.get_traced_memory()[0])
+        tracemalloc.stop()
+    bound = settings.cache_mb << 20
+    yield Row("A worker's cache, when full", megabytes(held), f"`cache_mb`: {megabytes(bound)}", bound / held)
+    peaks = {"One event": rig.w.idle_worker, "Batches of 1,000": rig.thousands, "Backlog": rig.backlog}
+    yield markdown(
+        ("Worker on W", "Peak memory"), [(name, megabytes(one.peak_bytes)) for name, one in peaks.items()]
     )
