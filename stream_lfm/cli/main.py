@@ -51,6 +51,9 @@ SECTIONS = {
 }
 SUMMARIES = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 
+# Once glibc has freed a block this large, it reuses smaller ones rather than fault them in anew each time.
+_LARGEST_REUSED_BLOCK = 30 << 20
+
 
 class LazyGroup(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -89,6 +92,7 @@ def cli() -> None:
 
 def main() -> None:
     """Exit 0 when done, 1 when the work failed, 2 when the call was wrong."""
+    bytes(_LARGEST_REUSED_BLOCK)
     try:
         cli(prog_name="stream-lfm")
     except UsageError as error:

@@ -111,7 +111,9 @@ def _replay(
             seen, wanted = items[:earlier], latest.item[case]
             taste = Taste(table, seen, values[:earlier], times[:earlier], now=int(latest.time[case]))
             rivals = np.zeros(table.size, np.bool_)
-            rivals[hot] = rivals[search(factors, taste.query, CANDIDATES, exclude=seen)[0]] = True
+            rivals[hot] = rivals[
+                search(factors, taste.query, CANDIDATES, exclude=seen, sketch=table.sketch)[0]
+            ] = True
             rivals[seen] = rivals[wanted] = False
             rows = np.append(np.flatnonzero(rivals), wanted)
             personal = (1 + taste.presence * momenta[:, rows]) * (factors[rows] @ taste.query)

@@ -3,7 +3,6 @@
 This one comparison of versions serves retraining, rollback, loading, restoring and crash recovery.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -39,11 +38,11 @@ def stale_rows(store: Store, generation: str | None, side: Side) -> Stale:
     return Stale(keys[stale], spread(held, held_sizes)[stale], (behind < 0).any(axis=0)[stale])
 
 
-def catch_up(refresher: Refresher, sides: Iterable[Side] = Side) -> None:
+def catch_up(refresher: Refresher) -> None:
     store = refresher.store
     store.erasure.erase_forgotten()
     refresher.sync()
-    for side in sides:
+    for side in Side:
         keys, sizes, ahead = stale_rows(store, refresher.generation, side)
         refresher.refresh(Due(side, keys, sizes).take(~ahead))
         refresher.refresh(Due(side, keys, sizes).take(ahead), force=True)

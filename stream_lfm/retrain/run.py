@@ -16,7 +16,6 @@ from stream_lfm.retrain.engine import Engine, Job, OnIteration
 from stream_lfm.retrain.local import train_locally
 from stream_lfm.settings.model import ModelSettings
 from stream_lfm.store.generations import Generation, LeaseLostError
-from stream_lfm.store.layout import Side
 from stream_lfm.store.mirror import Mirror
 from stream_lfm.store.store import Store
 
@@ -169,8 +168,8 @@ def _switch(refresher: Refresher, token: str, record: Generation, events: int, r
     refresher.unpin()
     if has_abandoned_work(refresher):
         recover(refresher)
-    else:  # an item's row and ratings are in different shards, so they may disagree with no change at all
-        catch_up(refresher, [Side.ITEM] if store.revision() == revision else Side)
+    elif store.revision() != revision:
+        catch_up(refresher)
     store.writers.unmark(refresher.writer)
 
 

@@ -15,3 +15,12 @@ def ahead(source: Iterable[T]) -> Iterator[T]:
         while (boxed := coming.result()) is not None:
             coming = thread.submit(lambda: next(values, None))
             yield boxed[0]
+
+
+def started_early(requests: Iterable[T]) -> Iterator[T]:
+    """The same requests, each only once the one after it has been sent."""
+    held: list[T] = []
+    for request in requests:
+        yield from held
+        held = [request]
+    yield from held

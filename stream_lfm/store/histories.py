@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_lfm.store.ahead import started_early
 from stream_lfm.store.feed import Head, head_call
 from stream_lfm.store.fold import Entries, fold
 from stream_lfm.store.hashes import ROWS_PER_CALL, read_all, read_fields
@@ -69,8 +70,10 @@ class Histories:
     ) -> Iterator[Segments]:
         """Every segment of a shard, or those of these keys; in pieces."""
         keys = self.keys(side, shard) if keys is None else keys
-        for places in self.split(side, shard, keys):
-            segments = Segments(side, keys[places], self._servers.one(read_call(shard, (side, keys[places]))))
+        work = self.split(side, shard, keys)
+        reads = (self._servers.start([read_call(shard, (side, keys[places]))]) for places in work)
+        for places, reading in zip(work, started_early(reads), strict=True):
+            segments = Segments(side, keys[places], reading.replies()[0])
             if compact:
                 self._servers.run(self._compactions(segments, np.full(len(places), shard.number), slack=0))
             yield segments
@@ -131,18 +134,15 @@ class Histories:
 
     def _measure(self, side: Side, shard: Shard, keys: Keys) -> NDArray[np.int64]:
         """(version, records) of each segment."""
-        replies = [
-            self._servers.one(
-                shard.script(
-                    "measure",
-                    [],
-                    RECORD[side].itemsize,
-                    rows=shard.history_keys(side, keys[at : at + ROWS_PER_CALL]),
-                )
-            )
+        names = (
+            shard.history_keys(side, keys[at : at + ROWS_PER_CALL])
             for at in range(0, len(keys), ROWS_PER_CALL)
-        ]
-        return np.frombuffer(b"".join(replies), "<i8").reshape(-1, 2)
+        )
+        asked = (
+            self._servers.start([shard.script("measure", [], RECORD[side].itemsize, rows=some)])
+            for some in names
+        )
+        return np.frombuffer(b"".join(one.replies()[0] for one in started_early(asked)), "<i8").reshape(-1, 2)
 
     def _compactions(self, segments: Segments, shards: NDArray[np.int64], slack: int) -> list[Call]:
         overgrown = segments.overgrown(slack)

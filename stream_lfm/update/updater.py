@@ -135,8 +135,10 @@ class Updater:
 
     def _is_full(self, batch: Batch) -> bool:
         """A row touched many times in a batch is solved once, so a larger store needs a larger batch."""
-        size = min(self._settings.max_batch, self._store.totals().ratings * _BATCH_SHARE_OF_STORE)
-        return batch.size + self._settings.records_per_write > size
+        larger = batch.size + self._settings.records_per_write
+        return (
+            larger > self._settings.max_batch or larger > self._store.totals().ratings * _BATCH_SHARE_OF_STORE
+        )
 
     def _solve_instalment(self, spare: float | None) -> None:
         with self._guarded():
