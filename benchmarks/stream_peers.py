@@ -26,7 +26,7 @@ def implicit_rates(
         model.fit(by_user, show_progress=False)
         for size in batch_sizes:
             seconds = []
-            for start in range(0, 3 * size, size):
+            for start in range(0, max(3 * size, 10_000), size):
                 batch = events.take(slice(start, start + size))
                 users, items = np.unique(batch.users), np.unique(batch.items)
                 seconds.append(

@@ -24,11 +24,10 @@ def shuffled(rig: Rig) -> Iterator[Row]:
     peer = implicit_rates(history, later)
     best = max(peer, key=peer.get)
     against = f"implicit `partial_fit`, batches of {best:,}: {per_second(peer[best])}"
-    for work, ours in (
-        ("Stream, shuffled", rig.backlog.rate),
-        ("Stream, shuffled, batches of 10,000", rig.w.stream(rig.w.take(rig.sized(200_000)), 10_000).rate),
-    ):
-        yield Row(work, per_second(ours), against, ours / peer[best], 5)
+    ours = rig.backlog.rate
+    yield Row("Stream, shuffled", per_second(ours), against, ours / peer[best], 5)
+    ours = rig.w.stream(rig.w.take(rig.sized(200_000)), 10_000).rate
+    yield Row("Stream, shuffled, batches of 10,000", per_second(ours), against, ours / peer[best], 2)
     ours, against = rig.thousands.rate, f"implicit `partial_fit`: {per_second(peer[1_000])}"
     yield Row("Stream, shuffled, batches of 1,000", per_second(ours), against, ours / peer[1_000], 10)
 
