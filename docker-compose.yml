@@ -57,7 +57,7 @@ services:
   redis:
     image: redis:8.8.0
     restart: unless-stopped
-    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction, --requirepass, "${REDIS_PASSWORD}"]
+    command: [redis-server, --appendonly, "yes", --rdbcompression, "no", --maxmemory-policy, noeviction, --requirepass, "${REDIS_PASSWORD}"]
     ports: ["127.0.0.1:6379:6379"]
     volumes: ["redis:/data"]
     environment:
