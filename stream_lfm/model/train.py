@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from stream_lfm.maths.solve import Floats
-from stream_lfm.model.alternation import Alternating
+from stream_lfm.model.alternation import Alternating, Alternation
 from stream_lfm.model.corpus import Corpus, MemoryCorpus
 from stream_lfm.model.params import Feedback, Params
 from stream_lfm.model.rows import Rows
@@ -39,10 +39,11 @@ def train(
     settings: ModelSettings,
     previous: ItemTable | None = None,
     on_iteration: Callable[[dict[str, Any]], object] | None = None,
+    on_solved: Callable[[Alternation], object] | None = None,
 ) -> Trained:
     """Train on ratings given by user, starting from the `previous` rows of the same item numbers."""
     corpus = MemoryCorpus(ratings, item_count)
-    params, alternation, history = train_corpus(corpus, feedback, settings, previous, on_iteration)
+    params, alternation, history = train_corpus(corpus, feedback, settings, previous, on_iteration, on_solved)
     return Trained(params, alternation.user_rows, alternation.summarised_items(params), history)
 
 
@@ -52,8 +53,12 @@ def train_corpus(
     settings: ModelSettings,
     previous: ItemTable | None,
     on_iteration: Callable[[dict[str, Any]], object] | None,
+    on_solved: Callable[[Solver], object] | None = None,
 ) -> tuple[Params, Solver, list[dict[str, Any]]]:
-    """The training that every engine runs. The rows stay with the alternation."""
+    """The training that every engine runs. The rows stay with the alternation.
+
+    `on_solved` is called once the users' rows are final, which is before the blend is chosen.
+    """
     factors = settings.factors or (previous.params.factors if previous else DEFAULT_FACTORS)
     latest = corpus.latest(LATEST_EVENTS)
     params = describe(corpus, feedback, factors, settings)
@@ -72,6 +77,8 @@ def train_corpus(
                 on_iteration(history[-1])
     user_gram = tuple(alternation.user_gram.astype(np.float32).ravel().tolist())
     params = replace(params, user_gram=user_gram, user_count=alternation.user_count)
+    if on_solved:
+        on_solved(alternation)
 
     return tune_blend(params, corpus, alternation, latest, settings.trending_weight), alternation, history
 

@@ -1,12 +1,14 @@
 """Trains in this process."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.errors import StreamLfmError
+from stream_lfm.model.alternation import Alternation
 from stream_lfm.model.reshape import offsets
 from stream_lfm.model.rows import Rows
 from stream_lfm.model.train import train
@@ -52,14 +54,21 @@ def train_locally(job: Job) -> Built:
     items, item_versions, _ = survey_items(job)
     users, ratings = _read_ratings(store, items)
 
+    def save_users(solved: Alternation) -> None:
+        rows = FactorRows(users.keys, users.versions, np.diff(ratings.indptr), solved.user_rows)
+        saving.append(thread.submit(store.factors.save, job.generation, Side.USER, rows, users.latest))
+
     previous = job.live.table if job.live else None
-    trained = train(ratings, len(items), store.feedback, job.settings, previous, job.on_iteration)
+    saving: list[Future[None]] = []
+    with ThreadPoolExecutor(1, thread_name_prefix="save") as thread:  # choosing the blend leaves a core free
+        trained = train(
+            ratings, len(items), store.feedback, job.settings, previous, job.on_iteration, save_users
+        )
+    saving[0].result()
 
     item_versions = np.pad(item_versions, (0, len(items) - len(item_versions)), constant_values=1)
     item_counts = np.zeros(len(items), np.int64)
     np.add.at(item_counts, ratings.other, 1)
-    user_rows = FactorRows(users.keys, users.versions, np.diff(ratings.indptr), trained.user_rows)
-    store.factors.save(job.generation, Side.USER, user_rows, users.latest)
     store.factors.save(
         job.generation, Side.ITEM, FactorRows(items.keys, item_versions, item_counts, trained.item_rows)
     )
