@@ -1,6 +1,7 @@
 """Whole commands, from start to exit: load, retrain and start-up, and the memory they leave."""
 
 from collections.abc import Iterator
+from statistics import median
 
 from threadpoolctl import threadpool_limits
 
@@ -17,16 +18,24 @@ def load(rig: Rig) -> Iterator[Row]:
 
 
 def retrain(rig: Rig) -> Iterator[Row]:
-    ours, matrix = rig.w.run("retrain", "--force"), rig.w.events.take(slice(rig.w.taken)).matrix()
+    matrix = rig.w.events.take(slice(rig.w.taken)).matrix()
     matrix.data[:] = 1
     als.irspack_ranking(matrix[:100], 32, 1)  # imports it
-    with threadpool_limits(1, "blas"):
-        peer = sum(timed(als.irspack_ranking, matrix, 32, als.ITERATIONS)[0] for _ in range(2))
-    against = f"irspack, two models in memory: {duration(peer)}"
-    yield Row("Whole `retrain`, Redis to Redis", duration(ours.seconds), against, peer / ours.seconds)
-    yield Row("Retrain memory", megabytes(ours.peak_bytes), "limit 1,000 MB", 1e9 / ours.peak_bytes)
+    runs, peer = [], []
+    for _ in range(3):  # in turns, so that both meet the same state of the machine
+        runs.append(rig.w.run("retrain", "--force"))
+        with threadpool_limits(1, "blas"):
+            peer.append(sum(timed(als.irspack_ranking, matrix, 32, als.ITERATIONS)[0] for _ in range(2)))
+    ours, peak = [ran.seconds for ran in runs], max(ran.peak_bytes for ran in runs)
+    against = f"irspack, two models in memory: {_with_range(peer)}"
+    yield Row("Whole `retrain`, Redis to Redis", _with_range(ours), against, median(peer) / median(ours))
+    yield Row("Retrain memory", megabytes(peak), "limit 1,000 MB", 1e9 / peak)
     used = rig.w.redis_bytes_per_rating()
     yield Row("Redis per rating, two generations", f"{used:.1f} B", "limit 64 B", 64 / used)
+
+
+def _with_range(seconds: list[float]) -> str:
+    return f"{duration(median(seconds))} ({min(seconds):.3g} to {max(seconds):.3g})"
 
 
 def start_up(rig: Rig) -> Iterator[Row]:
