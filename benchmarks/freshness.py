@@ -1,5 +1,6 @@
 """The delay from producing an event to a lookup that reflects it, at a steady rate."""
 
+import gc
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -29,6 +30,7 @@ def run(rig: Rig) -> Iterator[Row]:
     events = store.take(rig.sized(100_000))
     sends = _sends(events)
     store.settle()
+    gc.freeze()  # this process holds the clock, and its peers' objects would take long to collect
     bare = _bare_round_trip(replace(store.settings, topic="bare"), sends)
     with (
         Recommender(store.settings) as lfm,

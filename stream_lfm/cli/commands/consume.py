@@ -1,5 +1,6 @@
 """`stream-lfm consume`."""
 
+import gc
 import time
 
 import click
@@ -28,6 +29,7 @@ def consume(call: Call, drain: bool, start_at: str | None) -> None:
         from stream_lfm.consume.consumer import Consumer
         from stream_lfm.telemetry.monitor import monitored
 
+        gc.freeze()  # or a full collection walks all that was imported, and holds events up for 40 ms
         consumer = Consumer(
             call.settings, None if start_at is None else _microseconds(start_at, call.settings)
         )
