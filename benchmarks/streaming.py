@@ -54,6 +54,7 @@ def giant(rig: Rig) -> Iterator[Row]:
     events = store.take(rig.sized(THOUSANDS))
     events = events._replace(items=np.where(np.arange(len(events.items)) % 10, events.items, item))
     after = store.stream(events, 1_000)
+    store.settle()  # the kernels are timed next
     yield flatness(f"One item with {crowd:,} ratings, batches of 1,000", after.rate, before, "without it")
 
 
