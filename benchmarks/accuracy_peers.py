@@ -10,8 +10,7 @@ from stream_lfm.evaluate.baselines import Popularity
 from stream_lfm.evaluate.histories import Histories
 from stream_lfm.evaluate.system import System
 from stream_lfm.maths.heads import implicit_weights
-from stream_lfm.model.reshape import transpose
-from stream_lfm.model.rows import Rows
+from stream_lfm.model.rows import Rows, transpose
 from stream_lfm.model.scale import Scale
 
 

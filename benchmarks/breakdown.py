@@ -15,19 +15,19 @@ from benchmarks.table import markdown
 from stream_lfm.consume.consumer import Consumer
 from stream_lfm.consume.intake import Intake
 from stream_lfm.consume.supply import Supply
-from stream_lfm.refresh.refresher import Refresher
-from stream_lfm.refresh.user_cache import UserCache
-from stream_lfm.store.ledger import Ledger
-from stream_lfm.store.outbox import Outbox
+from stream_lfm.store.event_writer import EventWriter
+from stream_lfm.store.servers import PendingWrites
+from stream_lfm.update.solver import FoldInSolver
+from stream_lfm.update.user_cache import UserCache
 
 # A step's time leaves out that of the steps it calls.
 STEPS = {
     "Fetch, decode and hash ids, where not done meanwhile": [(Supply, "take"), (Supply, "settle")],
-    "Append to histories": [(Ledger, "start_writing"), (Ledger, "_complete")],
-    "Read and fold histories": [(Refresher, "refresh")],
+    "Append to histories": [(EventWriter, "start_writing"), (EventWriter, "_complete")],
+    "Read and fold histories": [(FoldInSolver, "refresh")],
     "Find user rows": [(UserCache, "numbers")],
-    "Solve both heads": [(Refresher, "_solve")],
-    "Save rows, where not done meanwhile": [(Outbox, "send"), (Outbox, "wait")],
+    "Solve both heads": [(FoldInSolver, "_solve")],
+    "Save rows, where not done meanwhile": [(PendingWrites, "send"), (PendingWrites, "wait")],
     "Predictions, waiting rows, feed, metrics": [(Intake, "step"), (Intake, "finish")],
 }
 

@@ -17,7 +17,7 @@ from pyarrow import csv
 from redis import Redis
 
 from benchmarks.workload import GENRES, Workload
-from stream_lfm.log.publisher import Publisher
+from stream_lfm.kafka.publisher import Publisher
 from stream_lfm.settings import Settings
 from stream_lfm.settings.loading import PREFIX
 from stream_lfm.store.store import Store

@@ -15,9 +15,9 @@ from benchmarks.rig import Rig
 from benchmarks.table import Row, duration
 from benchmarks.workload import Workload
 from stream_lfm import Recommender
-from stream_lfm.log.publisher import Publisher
-from stream_lfm.log.reader import Reader
-from stream_lfm.log.topic import Topic
+from stream_lfm.kafka.publisher import Publisher
+from stream_lfm.kafka.reader import Reader
+from stream_lfm.kafka.topic import Topic
 from stream_lfm.settings import Settings
 
 RATE, PER_SEND = 2_000, 10

@@ -19,7 +19,7 @@ from benchmarks.comparison import Comparison
 from benchmarks.deployment import running
 from benchmarks.http_client import Client, Result
 from stream_lfm import Recommender
-from stream_lfm.log.publisher import Publisher
+from stream_lfm.kafka.publisher import Publisher
 from stream_lfm.settings import Settings
 
 CONNECTIONS = 64

@@ -20,7 +20,7 @@ from pyarrow import parquet
 from benchmarks.comparison import Comparison, timed
 from benchmarks.workload import Workload, shuffled
 from stream_lfm.events.batch import EventBatch, Op
-from stream_lfm.model.live import predict_pairs
+from stream_lfm.model.fold_in import predict_pairs
 from stream_lfm.retrain.run import retrain
 from stream_lfm.settings import Settings
 from stream_lfm.settings.loading import load_settings
@@ -42,8 +42,10 @@ def fill(store: Store, training: Workload) -> None:
         some = training.take(events)
         ops, positions = np.full(len(some.users), Op.RATE, np.int8), np.arange(len(some.users))
         columns = some.users, some.items, some.ratings.astype(np.float64), times[events], positions
-        store.ledger.write(store.ledger.prepare([EventBatch(users, items, ops, *columns)]), "benchmark")
-    store.writers.clear(store.writers.marks())
+        store.event_writer.write(
+            store.event_writer.prepare([EventBatch(users, items, ops, *columns)]), "benchmark"
+        )
+    store.dirty_flags.clear(store.dirty_flags.marks())
     for shard in store.layout.shards:
         store.histories.compact(Side.USER, shard)  # as any earlier retrain leaves them
 

@@ -11,10 +11,10 @@ from benchmarks.rig import THOUSANDS, Rig
 from benchmarks.stream_peers import implicit_rates, river_rate
 from benchmarks.table import Row, markdown, megabytes, per_second
 from benchmarks.workload import Workload
-from stream_lfm.refresh.user_cache import UserCache
 from stream_lfm.store.layout import Side
-from stream_lfm.store.outbox import Outbox
+from stream_lfm.store.servers import PendingWrites
 from stream_lfm.store.store import Store
+from stream_lfm.update.user_cache import UserCache
 
 _FLAT = 1 / 1.5  # the cost per event may grow by half
 
@@ -67,9 +67,9 @@ def worker_memory(rig: Rig) -> Iterator[Row | str]:
     settings = replace(rig.w.settings, cache_mb=max(rig.sized(10), 1))
     with Store.open(settings, create=False) as store:
         live, users = store.generations.live(), store.histories.survey(Side.USER)[0]
-        UserCache(store, live, Outbox(store.servers)).numbers(users[:1])  # loads the compiled code
+        UserCache(store, live, PendingWrites(store.servers)).numbers(users[:1])  # loads the compiled code
         tracemalloc.start()
-        cache, held = UserCache(store, live, Outbox(store.servers)), 0
+        cache, held = UserCache(store, live, PendingWrites(store.servers)), 0
         for some in np.array_split(np.tile(users, 2), 200):
             cache.numbers(some)
             held = max(held, tracemalloc.get_traced_memory()[0])

@@ -24,9 +24,9 @@ from stream_lfm.store.store import Store
 
 # The writing side is imported on first use, so that a process that only looks up starts quickly.
 if TYPE_CHECKING:
+    from stream_lfm.maintain.bulk_load import Loaded
     from stream_lfm.maintain.status import Status
     from stream_lfm.retrain.engine import OnIteration
-    from stream_lfm.update.load import Loaded
     from stream_lfm.update.updater import Updater
 
 log = logging.getLogger(__name__)
@@ -128,8 +128,8 @@ class Recommender(Lookups):
         """
         from stream_lfm.files.options import FileOptions
         from stream_lfm.files.reader import EventFile
-        from stream_lfm.update.load import load_batches
-        from stream_lfm.update.load_file import file_batches, file_marks
+        from stream_lfm.maintain.bulk_load import load_batches
+        from stream_lfm.maintain.load_file import file_batches, file_marks
 
         store, settings, options = self.store, self.settings, FileOptions(**reading)
         store.attach(create=False)

@@ -10,7 +10,6 @@ import click
 from stream_lfm.cli.output import plain
 from stream_lfm.errors import StreamLfmError, UsageError
 
-# The command `a-b` is the function `a_b` in cli/commands/a_b.py.
 SECTIONS = {
     "Run": {
         "demo": "Watch it work on throwaway data, with no set-up.",
@@ -50,6 +49,16 @@ SECTIONS = {
     },
 }
 SUMMARIES = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
+# The command `a-b` is the function `a_b` in one of these modules of cli/.
+_MODULES = {
+    "serving": "demo up services serve",
+    "consuming": "consume rejects accept-gap",
+    "files": "load publish export",
+    "lookups": "recommend predict explain similar similar-users trending mutual history",
+    "operations": "status check backup restore retrain rollback",
+    "accuracy": "evaluate",
+    "completion": "completion",
+}
 
 # Once glibc has freed a block this large, it reuses smaller ones rather than fault them in anew each time.
 _LARGEST_REUSED_BLOCK = 30 << 20
@@ -69,8 +78,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in SUMMARIES:
             return None
-        name = cmd_name.replace("-", "_")
-        return getattr(import_module(f"stream_lfm.cli.commands.{name}"), name)
+        [module] = (module for module, names in _MODULES.items() if cmd_name in names.split())
+        return getattr(import_module(f"stream_lfm.cli.{module}"), cmd_name.replace("-", "_"))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, SUMMARIES))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from stream_lfm.log.topic import Layout
+from stream_lfm.kafka.topic import TopicMetadata
 from stream_lfm.store.store import Store
 
 
@@ -27,7 +27,7 @@ class Checkpoint(NamedTuple):
 class Bookmarks:
     """A snapshot of the notes on one topic; writes go through to the store."""
 
-    def __init__(self, store: Store, layout: Layout) -> None:
+    def __init__(self, store: Store, layout: TopicMetadata) -> None:
         self._sources = store.sources
         self._prefix = f"kafka:{layout.name}:{layout.id}:"
         self._notes = store.sources.notes()

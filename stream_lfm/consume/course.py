@@ -7,9 +7,9 @@ from stream_lfm.consume.bookmarks import Bookmarks, Checkpoint, Entry
 from stream_lfm.consume.entry import choose_entry
 from stream_lfm.consume.gaps import Gap, MissingEventsError, Survey, find_gaps, replaced_sources
 from stream_lfm.consume.share import Share
-from stream_lfm.log.group import group_name
-from stream_lfm.log.records import Records
-from stream_lfm.log.topic import Layout, Topic
+from stream_lfm.kafka.group import group_name
+from stream_lfm.kafka.records import Records
+from stream_lfm.kafka.topic import Topic, TopicMetadata
 from stream_lfm.settings import Settings
 from stream_lfm.store.store import Store
 
@@ -87,7 +87,7 @@ class Course:
             self.bookmarks.set_checkpoint(partition, self._unsaved[partition])
             del self._unsaved[partition]
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> TopicMetadata:
         layout = self._topic.layout()
         if layout and layout.id == self._topic_id:
             return layout
@@ -95,7 +95,7 @@ class Course:
             raise MissingEventsError(list(replaced.values()))
         return layout or self._topic.ensure()
 
-    def _enter(self, layout: Layout) -> Entry:
+    def _enter(self, layout: TopicMetadata) -> Entry:
         if entry := self.bookmarks.entry:
             if self._topic_id is None and self._start_at not in (None, entry.history_until):
                 log.warning("--start-at is ignored: this namespace already has its place in the topic.")
@@ -109,12 +109,12 @@ class Course:
         entry = choose_entry(self._topic, layout, self._start_at, read_before)
         return self.bookmarks.enter(entry, replace=False)
 
-    def _group_has_read(self, layout: Layout) -> bool:
+    def _group_has_read(self, layout: TopicMetadata) -> bool:
         if not (any(self._topic.firsts(layout)) or self._topic.is_compacted()):
             return False  # nothing can be missing, so spare a new broker's slow first group lookup
         return self._topic.was_read_by(group_name(self._settings), layout)
 
-    def _survey(self, layout: Layout) -> Survey:
+    def _survey(self, layout: TopicMetadata) -> Survey:
         survey = Survey.take(self._topic, layout, self._store)
         early = {p: start for p, start in self.entry.starts.items() if survey.progress[p].lowest < start}
         for partition, start in early.items():

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from stream_lfm.events.batch import Reject
-from stream_lfm.log.publisher import Publisher
-from stream_lfm.log.records import Records
+from stream_lfm.kafka.publisher import Publisher
+from stream_lfm.kafka.records import Records
 from stream_lfm.settings import Settings
 
 _TIMEOUT_SECONDS = 5.0

@@ -6,14 +6,14 @@ import numpy as np
 
 from stream_lfm.consume.bookmarks import Entry
 from stream_lfm.events.batch import EventBatch, Op
-from stream_lfm.log.topic import Layout, Topic
+from stream_lfm.kafka.topic import Topic, TopicMetadata
 
 log = logging.getLogger(__name__)
 
 _CLOCK_SKEW_MS = 3_600_000  # how far an event's own time may run ahead of its Kafka time
 
 
-def choose_entry(topic: Topic, layout: Layout, start_at: int | None, read_before: bool) -> Entry:
+def choose_entry(topic: Topic, layout: TopicMetadata, start_at: int | None, read_before: bool) -> Entry:
     """Start at the oldest record, or where history that ends at `start_at` (microseconds) leaves off.
 
     `read_before` means that Redis has lost what it once read. What Kafka has dropped since is then a

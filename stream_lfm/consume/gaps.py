@@ -5,8 +5,7 @@ from typing import Literal, NamedTuple
 
 from stream_lfm.consume.bookmarks import Bookmarks, Entry
 from stream_lfm.errors import StreamLfmError
-from stream_lfm.log.sources import parse_source
-from stream_lfm.log.topic import Layout, Topic
+from stream_lfm.kafka.topic import Topic, TopicMetadata, parse_source
 from stream_lfm.store.sources import Progress
 from stream_lfm.store.store import Store
 
@@ -48,13 +47,13 @@ class MissingEventsError(StreamLfmError):
 class Survey(NamedTuple):
     """The store's progress beside the topic's bounds, by partition."""
 
-    layout: Layout
+    layout: TopicMetadata
     firsts: list[int]
     progress: list[Progress]
     ends: list[int]
 
     @classmethod
-    def take(cls, topic: Topic, layout: Layout, store: Store) -> "Survey":
+    def take(cls, topic: Topic, layout: TopicMetadata, store: Store) -> "Survey":
         # In this order, no other worker's progress meanwhile can look like a gap.
         firsts, progress, ends = topic.firsts(layout), store.sources.progress(), topic.ends(layout)
         return cls(
@@ -62,7 +61,9 @@ class Survey(NamedTuple):
         )
 
 
-def replaced_sources(progress: Mapping[str, Progress], topic: str, layout: Layout | None) -> dict[str, Gap]:
+def replaced_sources(
+    progress: Mapping[str, Progress], topic: str, layout: TopicMetadata | None
+) -> dict[str, Gap]:
     """The partitions the store has read of an earlier topic with this name."""
     return {
         name: Gap("deletion", topic, source.partition, progress[name].lowest, None)

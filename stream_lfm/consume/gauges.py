@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 
-from stream_lfm.log.records import Records
+from stream_lfm.kafka.records import Records
 from stream_lfm.telemetry.recorder import ConsumerRecorder
 
 

@@ -16,9 +16,9 @@ from stream_lfm.consume.tally import Tally
 from stream_lfm.errors import StreamLfmError, UnavailableError
 from stream_lfm.events.batch import EventBatch
 from stream_lfm.events.decoder import EventDecoder
-from stream_lfm.log.group import Member
-from stream_lfm.log.reader import Reader
-from stream_lfm.log.topic import Topic
+from stream_lfm.kafka.group import Member
+from stream_lfm.kafka.reader import Reader
+from stream_lfm.kafka.topic import Topic
 from stream_lfm.settings import Settings
 from stream_lfm.store.store import Store
 from stream_lfm.telemetry.recorder import ConsumerRecorder

@@ -7,9 +7,9 @@ from stream_lfm.consume.course import Course
 from stream_lfm.consume.entry import without_history
 from stream_lfm.events.batch import EventBatch, Span
 from stream_lfm.events.decoder import EventDecoder
-from stream_lfm.log.reader import Reader
-from stream_lfm.log.records import Records
-from stream_lfm.store.slices import Events
+from stream_lfm.kafka.reader import Reader
+from stream_lfm.kafka.records import Records
+from stream_lfm.store.event_writer import KeyedEvents
 
 _AHEAD_SECONDS = 1.0  # the records are there, and giving up early would end the batch
 
@@ -17,7 +17,7 @@ _AHEAD_SECONDS = 1.0  # the records are there, and giving up early would end the
 class Fetched(NamedTuple):
     records: dict[int, Records]  # by partition
     batches: dict[int, EventBatch]
-    events: Events  # the batches, less what loaded history covers
+    events: KeyedEvents  # the batches, less what loaded history covers
     behind: bool  # whether these partitions have more
 
 
@@ -60,7 +60,7 @@ class Supply:
         for partition, records in found.items():
             batches[partition] = self._decoder.decode(records.values, records.offsets, records.times)
             batches[partition].span = Span(course.survey.layout.source(partition), records.start, records.end)
-        events = Events(
+        events = KeyedEvents(
             [without_history(batch, course.entry, partition) for partition, batch in batches.items()]
         )
         return dict(reader.positions), Fetched(found, batches, events, not reader.has_reached_ends(found))

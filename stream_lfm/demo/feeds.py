@@ -8,7 +8,7 @@ from collections.abc import Callable
 from stream_lfm.demo.programme import Programme
 from stream_lfm.events.batch import EventBatch
 from stream_lfm.events.encoder import encode_batch
-from stream_lfm.log.publisher import Publisher
+from stream_lfm.kafka.publisher import Publisher
 from stream_lfm.store.store import Store
 
 log = logging.getLogger(__name__)

@@ -11,16 +11,16 @@ from tempfile import TemporaryDirectory
 from stream_lfm.demo.feeds import Deliver, through_kafka
 from stream_lfm.demo.programme import Programme
 from stream_lfm.errors import UnavailableError
+from stream_lfm.kafka.publisher import Publisher
 from stream_lfm.local.address import is_free
 from stream_lfm.local.services import local_kafka, local_redis
 from stream_lfm.local.system import running_system
-from stream_lfm.log.publisher import Publisher
+from stream_lfm.maintain.bulk_load import load_batches
 from stream_lfm.recommender import Recommender
 from stream_lfm.settings import Settings
 from stream_lfm.settings.http import HttpSettings
 from stream_lfm.settings.model import ModelSettings
 from stream_lfm.store.store import Store
-from stream_lfm.update.load import load_batches
 
 log = logging.getLogger(__name__)
 

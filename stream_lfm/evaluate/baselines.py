@@ -8,7 +8,7 @@ from stream_lfm.evaluate.histories import History
 from stream_lfm.evaluate.system import System, Training
 from stream_lfm.maths.descent import descend
 from stream_lfm.maths.topk import top_n
-from stream_lfm.model.reshape import owners
+from stream_lfm.model.rows import owners
 from stream_lfm.model.scale import Scale
 
 TRENDING_HALF_LIFE = 1_500  # events

@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from stream_lfm.evaluate.dataset import Dataset, Log
 from stream_lfm.maths.solve import Floats
-from stream_lfm.model.reshape import history_of, offsets
-from stream_lfm.model.rows import Rows
+from stream_lfm.model.rows import Rows, history_of, offsets
 
 
 class History(NamedTuple):

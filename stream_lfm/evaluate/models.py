@@ -6,11 +6,11 @@ from numpy.typing import NDArray
 from stream_lfm.evaluate.dataset import Log
 from stream_lfm.evaluate.histories import Histories, History
 from stream_lfm.evaluate.system import System, Training
-from stream_lfm.model.live import solve_items, solve_users
+from stream_lfm.model.fold_in import solve_items, solve_users
 from stream_lfm.model.params import COUNT
-from stream_lfm.model.reshape import transpose
+from stream_lfm.model.rows import transpose
+from stream_lfm.model.scorer import UserScorer
 from stream_lfm.model.table import ItemTable
-from stream_lfm.model.taste import Taste
 from stream_lfm.model.train import train
 from stream_lfm.settings.model import ModelSettings
 
@@ -41,10 +41,10 @@ class LiveModel(System):
         table.put(items, solve_items(table.params, rows, self._user_rows, self._user_count))
 
     def predict(self, user: int, history: History, items: NDArray[np.int32]) -> NDArray[np.floating]:
-        return Taste(self._table, *history).predict(np.where(self._table.live[items], items, -1))
+        return UserScorer(self._table, *history).predict(np.where(self._table.live[items], items, -1))
 
     def recommend(self, user: int, history: History, n: int) -> NDArray[np.integer]:
-        return Taste(self._table, *history).top(n, exclude=history.items)[0]
+        return UserScorer(self._table, *history).top(n, exclude=history.items)[0]
 
 
 class FrozenModel(System):
@@ -61,7 +61,7 @@ class FrozenModel(System):
         self._users = Histories(training.rows, training.dataset)
 
     def predict(self, user: int, history: History, items: NDArray[np.int32]) -> NDArray[np.floating]:
-        return Taste(self._table, *self._users[user]).predict(items)
+        return UserScorer(self._table, *self._users[user]).predict(items)
 
     def recommend(self, user: int, history: History, n: int) -> NDArray[np.integer]:
-        return Taste(self._table, *self._users[user]).top(n, exclude=history.items)[0]
+        return UserScorer(self._table, *self._users[user]).top(n, exclude=history.items)[0]

@@ -7,8 +7,7 @@ from scipy import sparse
 from stream_lfm.evaluate.histories import History
 from stream_lfm.evaluate.system import System, Training
 from stream_lfm.maths.topk import top_n
-from stream_lfm.model.reshape import take_rows
-from stream_lfm.model.rows import Rows
+from stream_lfm.model.rows import Rows, take_rows
 from stream_lfm.model.scale import Scale
 
 NEIGHBOURS = 100

@@ -13,7 +13,7 @@ from stream_lfm.evaluate.histories import Histories, by_user, folded
 from stream_lfm.evaluate.system import System, Training
 from stream_lfm.evaluate.tally import Figures, Tally
 from stream_lfm.model.metrics import TOP, ndcg
-from stream_lfm.model.reshape import history_of
+from stream_lfm.model.rows import history_of
 
 STREAM_TRAINING = 0.9
 STREAM_EVENTS = 10_000

@@ -14,8 +14,8 @@ from typing import Literal, TypeVar
 from stream_lfm.errors import StreamLfmError, UnavailableError
 from stream_lfm.http.batching import Batcher
 from stream_lfm.http.breaker import Breaker
-from stream_lfm.log.publisher import Publisher
-from stream_lfm.log.topic import Lag, Topic
+from stream_lfm.kafka.publisher import Publisher
+from stream_lfm.kafka.topic import Lag, Topic
 from stream_lfm.recommender import Recommender
 from stream_lfm.settings import Settings
 

@@ -6,7 +6,7 @@ from functools import cache
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from stream_lfm.log.topic import Lag
+from stream_lfm.kafka.topic import Lag
 from stream_lfm.telemetry.store_metrics import gauge
 
 SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"

@@ -16,7 +16,7 @@ from stream_lfm.events.encoder import encode_batch
 from stream_lfm.http.answers import HttpError, RefusedEvent, json_response
 from stream_lfm.http.backend import Backend
 from stream_lfm.http.metrics import ACCEPTED_EVENTS, REJECTED_EVENTS
-from stream_lfm.log.publisher import Publisher
+from stream_lfm.kafka.publisher import Publisher
 
 MAX_EVENTS = 10_000
 MAX_KEY_LENGTH = 255

@@ -10,7 +10,7 @@ from stream_lfm.lookup.shelf import Shelf
 from stream_lfm.lookup.subject import Ratings, Subject
 from stream_lfm.lookup.view import View
 from stream_lfm.maths.solve import Floats
-from stream_lfm.model.nearness import item_similarity
+from stream_lfm.model.similarity import item_similarity
 from stream_lfm.store.layout import Keys
 
 _POPULARITY_TIEBREAK = 1e-6  # orders the items that nobody liked lately

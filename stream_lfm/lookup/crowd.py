@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from stream_lfm.lookup.view import View
 from stream_lfm.maths.solve import Floats
 from stream_lfm.maths.topk import top_n
-from stream_lfm.model.nearness import taste_vectors
+from stream_lfm.model.similarity import taste_vectors
 from stream_lfm.store.layout import Keys, Side
 
 _ROWS_PER_READ = 10_000

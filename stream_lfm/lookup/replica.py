@@ -8,8 +8,8 @@ from typing import TypeVar
 from stream_lfm.errors import StreamLfmError
 from stream_lfm.lookup.catalogue import Catalogue
 from stream_lfm.lookup.view import View
-from stream_lfm.store.feed import Head
-from stream_lfm.store.mirror import Mirror
+from stream_lfm.store.feed import FeedHead
+from stream_lfm.store.item_cache import ItemFactorCache
 from stream_lfm.store.store import Store
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ class Replica:
         """A view that reflects everything stored before this call."""
         return self._at(self._store.feed.head(), wait=False)
 
-    def read(self, fetch: Callable[[], tuple[Head, T]]) -> tuple[View, T]:
+    def read(self, fetch: Callable[[], tuple[FeedHead, T]]) -> tuple[View, T]:
         """What `fetch` reads along with the feed's head, and a view that has reached that head."""
         while True:
             layout = self._store.layout
@@ -62,7 +62,7 @@ class Replica:
         """Catch up, and wait for a new view if one has to be loaded."""
         self._at(self._store.feed.head(), wait=True)
 
-    def _at(self, head: Head, wait: bool) -> View:
+    def _at(self, head: FeedHead, wait: bool) -> View:
         view, store = self._view, self._store
         if view and not view.generation and head.position != view.position:
             store.attach(create=False)
@@ -83,7 +83,7 @@ class Replica:
     def _load(self, old: View | None) -> View:
         store = self._store
         store.attach(create=False)
-        mirror = Mirror.load(store)
+        mirror = ItemFactorCache.load(store)
         reusable = old and old.layout is store.layout and not old.catalogue.behind
         view = View(store, mirror, old.catalogue if old and reusable else Catalogue(store), self._lock)
         _ = (

@@ -9,10 +9,10 @@ from stream_lfm.lookup.arguments import id_keys
 from stream_lfm.lookup.selection import Numbers, Ranking, Selection, by_scores
 from stream_lfm.lookup.view import View
 from stream_lfm.maths.solve import Floats
+from stream_lfm.model.scorer import UserScorer
 from stream_lfm.model.table import ItemTable
-from stream_lfm.model.taste import Taste
-from stream_lfm.store.fold import Entries
 from stream_lfm.store.layout import Keys
+from stream_lfm.store.merge import Entries
 
 
 class Ratings(NamedTuple):
@@ -44,7 +44,7 @@ class Subject:
             rows = view.live_rows(ratings.keys)
             if rows.min(initial=0) < 0:
                 ratings, rows = ratings.take(rows >= 0), rows[rows >= 0]
-            self.taste = Taste(view.table, rows, ratings.values.astype(np.float32), ratings.times)
+            self.taste = UserScorer(view.table, rows, ratings.values.astype(np.float32), ratings.times)
         self.ratings = ratings
         self.seen = rows
         self.known = bool(len(rows))

@@ -11,10 +11,10 @@ from stream_lfm.lookup.titles import Titles
 from stream_lfm.model.params import Params
 from stream_lfm.model.scale import Scale
 from stream_lfm.model.table import ItemTable
-from stream_lfm.store.feed import Head
+from stream_lfm.store.feed import FeedHead
+from stream_lfm.store.item_cache import ItemFactorCache
 from stream_lfm.store.key_index import KeyIndex
 from stream_lfm.store.layout import Keys
-from stream_lfm.store.mirror import Mirror
 from stream_lfm.store.store import Store
 
 _UNTRAINED = Params("ratings", 2, Scale(0.0, 1.0, 0.0, 0.0))
@@ -24,7 +24,7 @@ class View:
     """`lock` is held to read or change the table, index, shelf or catalogue."""
 
     def __init__(
-        self, store: Store, mirror: Mirror | None, catalogue: Catalogue, lock: threading.Lock
+        self, store: Store, mirror: ItemFactorCache | None, catalogue: Catalogue, lock: threading.Lock
     ) -> None:
         self.store = store
         self.layout = store.layout
@@ -38,7 +38,7 @@ class View:
         self.generation_id = mirror.generation.id if mirror else None
         self.outdated = False  # the feed cannot bring it up to date; it has to be loaded anew
         self._mirror = mirror
-        self._head: Head | None = None
+        self._head: FeedHead | None = None
 
     def live_rows(self, keys: Keys) -> NDArray[np.int32]:
         """Each item's row; -1 where it has no ratings. A lookup adds no rows, whatever ids it is given."""
@@ -47,7 +47,7 @@ class View:
             rows[~self.table.live[rows]] = -1
         return rows
 
-    def follow(self, head: Head) -> None:
+    def follow(self, head: FeedHead) -> None:
         """Reach `head`, or become outdated. The catalogue goes on following for as long as it can."""
         if head == self._head and not self.outdated:
             return
@@ -65,7 +65,7 @@ class View:
             if catalogue.position != head.position and not catalogue.behind:
                 catalogue.follow(changes or feed.since(catalogue.position))
             self.outdated |= catalogue.behind
-            self._head = Head(self.generation_id, mirror.position if mirror else catalogue.position)
+            self._head = FeedHead(self.generation_id, mirror.position if mirror else catalogue.position)
 
     @property
     def position(self) -> bytes:

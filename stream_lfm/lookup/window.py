@@ -14,7 +14,7 @@ from stream_lfm.lookup.selection import Selection
 from stream_lfm.lookup.subject import Subject
 from stream_lfm.lookup.view import View
 from stream_lfm.maths.solve import Floats
-from stream_lfm.model.nearness import liking, taste_vectors
+from stream_lfm.model.similarity import liking, taste_vectors
 from stream_lfm.store.histories import pieces
 from stream_lfm.store.layout import Keys, Side
 

@@ -24,7 +24,7 @@ from stream_lfm.maintain.backup_file import (
     is_backup,
 )
 from stream_lfm.maintain.contents import as_events
-from stream_lfm.store.ledger import Floors
+from stream_lfm.store.event_writer import RestoreOffsets
 from stream_lfm.store.snapshot import snapshot
 from stream_lfm.store.store import Store
 
@@ -75,11 +75,11 @@ def _tables(store: Store, manifest: Manifest) -> Iterator[pa.Table]:
         # These, like the catalogue, may be newer than the snapshot: applying them twice is harmless.
         yield field_table(Kind.FORGOTTEN, store.erasure.markers(shard))
     yield from map(event_table, _listings(store))
-    manifest.positions = _layers(positions, store.ledger.floors)
+    manifest.positions = _layers(positions, store.event_writer.floors)
     manifest.notes = store.sources.notes()
 
 
-def _layers(by_shard: list[dict[str, int]], floors: Floors) -> Floors:
+def _layers(by_shard: list[dict[str, int]], floors: RestoreOffsets) -> RestoreOffsets:
     layers = {}
     for source in set().union(*by_shard):
         current = [positions.get(source, 0) for positions in by_shard]

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from stream_lfm.errors import InputError
 from stream_lfm.events.batch import EventBatch, ItemDetails, Op
+from stream_lfm.store.event_writer import RestoreOffsets
 from stream_lfm.store.layout import FORMAT_VERSION
-from stream_lfm.store.ledger import Floors
 
 MANIFEST_KEY = b"stream-lfm-backup"
 
@@ -44,7 +44,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     feedback: Literal["ratings", "implicit"]
     ratings: int
     # For each source, the position of each shard when it was read; then those of earlier restores.
-    positions: Floors
+    positions: RestoreOffsets
     notes: dict[str, str]
     model_settings: dict[str, Any]
 

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from stream_lfm.refresh.catch_up import recover, stale_rows
-from stream_lfm.refresh.refresher import Due, Refresher
 from stream_lfm.retrain.run import retrain
 from stream_lfm.settings import Settings
 from stream_lfm.store.factors import Stamps
@@ -17,6 +15,8 @@ from stream_lfm.store.histories import pieces
 from stream_lfm.store.layout import Keys, Shard, Side, distinct
 from stream_lfm.store.pairs import Pairs
 from stream_lfm.store.store import Store
+from stream_lfm.update.recovery import recover, stale_rows
+from stream_lfm.update.solver import Due, FoldInSolver
 
 
 class Report(msgspec.Struct):
@@ -75,7 +75,7 @@ class _Inspection:
         """What a write would change; None while a writer has unfinished work."""
         store = self._store
         events, live = store.totals().events, store.generations.pointers().live
-        return None if store.writers.marks().ages else (events, live)
+        return None if store.dirty_flags.marks().ages else (events, live)
 
     def _compare_sides(self, shard: Shard) -> None:
         store = self._store
@@ -128,8 +128,8 @@ class _Inspection:
     def _resolve(self, wrong: dict[Side, Keys]) -> None:
         """Without its factors a row is stale, and cannot spoil the solves of its neighbours."""
         store = self._store
-        refresher = Refresher(store)
-        store.writers.mark(refresher.writer)
+        refresher = FoldInSolver(store)
+        store.dirty_flags.mark(refresher.writer)
         if live := store.generations.pointers().live:
             for side, keys in wrong.items():
                 store.factors.discard(live, side, keys)

@@ -20,7 +20,7 @@ def current_ratings(store: Store) -> Iterator[EventBatch]:
     for shard in store.layout.shards:
         for segments in store.histories.scan(Side.USER, shard):
             yield as_events(
-                store, shard, Pairs.of(Side.USER, segments.keys, segments.fold(store.histories.implicit))
+                store, shard, Pairs.of(Side.USER, segments.keys, segments.merge(store.histories.implicit))
             )
 
 

@@ -8,12 +8,12 @@ import msgspec
 from stream_lfm.errors import StreamLfmError, UsageError
 from stream_lfm.events.batch import Span
 from stream_lfm.maintain.backup_file import BackupFile, Kind, Manifest
+from stream_lfm.maintain.bulk_load import load_batches
 from stream_lfm.retrain.engine import OnIteration
 from stream_lfm.settings import Settings
+from stream_lfm.store.event_writer import KeyedEvents
 from stream_lfm.store.layout import keys_from
-from stream_lfm.store.slices import Events
 from stream_lfm.store.store import Store
-from stream_lfm.update.load import load_batches
 
 _SOURCE = "restore"
 
@@ -46,7 +46,7 @@ def restore(settings: Settings, path: Path, on_iteration: OnIteration | None = N
         _restore_markers(store, file)  # first, so that they keep out what was forgotten during the backup
         for batch in file.events():
             batch.span = Span(_SOURCE, int(batch.position[0]), int(batch.position[-1]) + 1)
-            store.ledger.write(Events([batch]), _SOURCE)
+            store.event_writer.write(KeyedEvents([batch]), _SOURCE)
         for name, text in manifest.notes.items():
             store.sources.note(name, text)
 

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 import msgspec
 
 from stream_lfm.errors import UnavailableError
-from stream_lfm.log.sources import parse_source
-from stream_lfm.log.topic import Topic
+from stream_lfm.kafka.topic import Topic, parse_source
 from stream_lfm.settings import Settings
 from stream_lfm.store.store import Store
 

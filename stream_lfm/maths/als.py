@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from stream_lfm.errors import InputError, UsageError
 from stream_lfm.maths import heads
-from stream_lfm.maths.entries import Entries, entries_of
+from stream_lfm.maths.entries import SparseRows, entries_of
 from stream_lfm.maths.loss import measure_fit
 from stream_lfm.maths.solve import Floats, aligned_zeros, gram_of
 
@@ -105,12 +105,12 @@ class ALS:
         self.mean, self.scale = heads.mean_and_scale(values)
         return heads.rating_head(self.mean, self.scale, strength)
 
-    def _weights(self, entries: Entries) -> Floats | None:
+    def _weights(self, entries: SparseRows) -> Floats | None:
         if self.feedback == "ratings" or (entries.values == 1).all():
             return None
         return heads.implicit_weights(entries.values)
 
-    def _start(self, head: heads.Head, by_item: Entries) -> Floats:
+    def _start(self, head: heads.Head, by_item: SparseRows) -> Floats:
         random, shape = np.random.default_rng(self.seed), self.item_factors.shape
         if self.textbook:  # all positive, like raw ratings: mixed signs often end in a poor local minimum
             return random.random(shape, np.float32)
@@ -120,7 +120,7 @@ class ALS:
         return start * (np.diff(by_item.indptr) > 0)[:, None]
 
     def _half_iteration(
-        self, head: heads.Head, rows: Floats, opposite: Floats, entries: Entries, weights: Floats | None
+        self, head: heads.Head, rows: Floats, opposite: Floats, entries: SparseRows, weights: Floats | None
     ) -> None:
         head.solve(
             opposite,

@@ -9,7 +9,7 @@ from stream_lfm.errors import InputError
 from stream_lfm.maths.solve import Floats
 
 
-class Entries(NamedTuple):
+class SparseRows(NamedTuple):
     """Row r holds the entries indptr[r]:indptr[r + 1]."""
 
     indptr: NDArray[np.int64]
@@ -17,7 +17,7 @@ class Entries(NamedTuple):
     values: Floats
 
 
-def entries_of(matrix: Any) -> tuple[Entries, Entries]:
+def entries_of(matrix: Any) -> tuple[SparseRows, SparseRows]:
     """The stored entries by row and by column. Repeated pairs add up, as everywhere in scipy."""
     from scipy import sparse  # slow to import, and lookups never need it
 
@@ -37,7 +37,7 @@ def entries_of(matrix: Any) -> tuple[Entries, Entries]:
     return _entries(by_user), _entries(by_user.tocsc())
 
 
-def _entries(compressed: Any) -> Entries:
-    return Entries(
+def _entries(compressed: Any) -> SparseRows:
+    return SparseRows(
         compressed.indptr.astype(np.int64), np.asarray(compressed.indices, np.int32), compressed.data
     )

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from stream_lfm.maths.loss import Fit, fit_of
 from stream_lfm.maths.solve import Floats, aligned_zeros, gram_of
 from stream_lfm.model.params import COUNT, Params
-from stream_lfm.model.reshape import transpose
-from stream_lfm.model.rows import Rows
-from stream_lfm.model.sides import HeadName, Heads, Side, objective_of
+from stream_lfm.model.rows import Rows, transpose
+from stream_lfm.model.sides import HeadName, Heads, TrainingSide, objective_of
 from stream_lfm.model.trending import summarise_items
 
 Gram = NDArray[np.float64]
@@ -45,8 +44,8 @@ class Alternation:
 
     def __init__(self, params: Params, ratings: Rows, item_rows: Floats) -> None:
         counts = np.diff(ratings.indptr)
-        self.users = Side.of_users(params, ratings)
-        self.items = Side.of_items(params, transpose(ratings, len(item_rows)), counts)
+        self.users = TrainingSide.of_users(params, ratings)
+        self.items = TrainingSide.of_items(params, transpose(ratings, len(item_rows)), counts)
         self.user_count = int(np.count_nonzero(counts))
         rated = np.diff(self.items.rows.indptr) > 0
         self.item_count = int(np.count_nonzero(rated))

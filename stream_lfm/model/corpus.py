@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from stream_lfm.maths.solve import Floats
 from stream_lfm.model.alternation import Alternating, Alternation
 from stream_lfm.model.params import Params
-from stream_lfm.model.reshape import take_rows
-from stream_lfm.model.rows import Rows
+from stream_lfm.model.rows import Rows, take_rows
 
 Solver_co = TypeVar("Solver_co", bound=Alternating, covariant=True)
 

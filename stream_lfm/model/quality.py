@@ -4,10 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.model.metrics import TOP, is_relevant, ndcg, standard_errors
-from stream_lfm.model.reshape import history_of
-from stream_lfm.model.rows import Rows
+from stream_lfm.model.rows import Rows, history_of
+from stream_lfm.model.scorer import UserScorer
 from stream_lfm.model.table import ItemTable
-from stream_lfm.model.taste import Taste
 
 LEAST_USERS = 50
 MOST_USERS = 1_000
@@ -52,7 +51,7 @@ def _scores(
     for user in users:
         items, values, times = history_of(known, user)
         held = items < table.size
-        taste = Taste(table, items[held], values[held], times[held])
+        taste = UserScorer(table, items[held], values[held], times[held])
         wanted, ratings, _ = history_of(later, user)
         if table.params.explicit:
             predicted = taste.predict(np.where(wanted < table.size, wanted, -1))

@@ -25,19 +25,19 @@ def objective_of(params: Params, head: HeadName) -> tuple[Head, slice]:
     return (params.rating_head, params.rating) if head == "rating" else (params.ranking_head, params.ranking)
 
 
-class Side(NamedTuple):
+class TrainingSide(NamedTuple):
     rows: Rows
     weights: Floats | None  # of the rating head and the item summaries
     ranking_weights: Floats
 
     @classmethod
-    def of_users(cls, params: Params, rows: Rows) -> "Side":
+    def of_users(cls, params: Params, rows: Rows) -> "TrainingSide":
         weights = entry_weights(params, rows.value, rows.time)
         counts = rows.indptr[1:] - rows.indptr[:-1]
         return cls(rows, weights, combined(activity_weights(params, counts).repeat(counts), weights))
 
     @classmethod
-    def of_items(cls, params: Params, rows: Rows, user_counts: NDArray[np.number]) -> "Side":
+    def of_items(cls, params: Params, rows: Rows, user_counts: NDArray[np.number]) -> "TrainingSide":
         """`user_counts` is the number of entries of each user that `rows.other` may name."""
         weights = entry_weights(params, rows.value, rows.time)
         if len(rows.other) < len(user_counts):  # a live batch must not cost more as users grow
@@ -46,17 +46,17 @@ class Side(NamedTuple):
             activity = activity_weights(params, user_counts)[rows.other]
         return cls(rows, weights, combined(activity, weights))
 
-    def without_later(self, cut: int | None) -> "Side":
+    def without_later(self, cut: int | None) -> "TrainingSide":
         """The side with no ranking weight on entries after this time, if one is given."""
         if cut is None:
             return self
         return self._replace(ranking_weights=self.ranking_weights * (self.rows.time <= cut))
 
-    def scaled(self, shares: Floats | None) -> "Side":
+    def scaled(self, shares: Floats | None) -> "TrainingSide":
         """The side with each entry counting so many times."""
         if shares is None:
             return self
-        return Side(self.rows, combined(shares.copy(), self.weights), shares * self.ranking_weights)
+        return TrainingSide(self.rows, combined(shares.copy(), self.weights), shares * self.ranking_weights)
 
     def entry_sums(self, params: Params, head: HeadName, own: Floats, others: Floats) -> tuple[float, float]:
         """These entries' part of the loss, and their squared error. Either side gives the same."""

@@ -11,9 +11,9 @@ from stream_lfm.model.alternation import Alternating
 from stream_lfm.model.corpus import Corpus, Events
 from stream_lfm.model.metrics import DISCOUNTS, TOP, is_relevant
 from stream_lfm.model.params import Params
-from stream_lfm.model.reshape import history_of
+from stream_lfm.model.rows import history_of
+from stream_lfm.model.scorer import UserScorer, trending_weight
 from stream_lfm.model.table import ItemTable
-from stream_lfm.model.taste import Taste, trending_weight
 from stream_lfm.model.trending import HORIZON, momentum_of, prior_of, timeline_of
 from stream_lfm.model.weights import targets_of
 
@@ -109,7 +109,7 @@ def _replay(
             items, values, times = history_of(histories, int(np.searchsorted(users, latest.user[case])))
             earlier = latest.place[case]
             seen, wanted = items[:earlier], latest.item[case]
-            taste = Taste(table, seen, values[:earlier], times[:earlier], now=int(latest.time[case]))
+            taste = UserScorer(table, seen, values[:earlier], times[:earlier], now=int(latest.time[case]))
             rivals = np.zeros(table.size, np.bool_)
             rivals[hot] = rivals[
                 search(factors, taste.query, CANDIDATES, exclude=seen, sketch=table.sketch)[0]

@@ -10,11 +10,10 @@ from stream_lfm.maths.heads import implicit_head
 from stream_lfm.maths.topk import search
 from stream_lfm.model.alternation import Alternation
 from stream_lfm.model.corpus import Corpus
-from stream_lfm.model.live import predict_pairs
+from stream_lfm.model.fold_in import predict_pairs
 from stream_lfm.model.metrics import TOP, is_relevant, ndcg, standard_errors
 from stream_lfm.model.params import Params
-from stream_lfm.model.reshape import history_of, keep_entries, owners
-from stream_lfm.model.rows import Rows
+from stream_lfm.model.rows import Rows, history_of, keep_entries, owners
 from stream_lfm.model.seeding import seeded_rows
 from stream_lfm.model.sides import HeadName
 

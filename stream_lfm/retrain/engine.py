@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from stream_lfm.model.params import Params
 from stream_lfm.settings.model import ModelSettings
+from stream_lfm.store.item_cache import ItemFactorCache
 from stream_lfm.store.layout import Keys
-from stream_lfm.store.mirror import Mirror
 from stream_lfm.store.store import Store
 
 OnIteration = Callable[[dict[str, Any]], None]
@@ -19,7 +19,7 @@ class Job(NamedTuple):
     store: Store
     settings: ModelSettings  # with `factors` decided
     generation: str  # the id to save rows under
-    live: Mirror | None  # for a warm start
+    live: ItemFactorCache | None  # for a warm start
     on_iteration: OnIteration | None
 
 

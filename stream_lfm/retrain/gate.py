@@ -5,24 +5,26 @@ import math
 import numpy as np
 
 from stream_lfm.model.quality import clearly_worse
-from stream_lfm.model.reshape import keep_entries
+from stream_lfm.model.rows import keep_entries
 from stream_lfm.model.table import ItemTable
 from stream_lfm.retrain.engine import Built, TrainedUsers
+from stream_lfm.store.item_cache import ItemFactorCache, as_rows
 from stream_lfm.store.key_index import KeyIndex
 from stream_lfm.store.layout import Keys, Side
-from stream_lfm.store.mirror import Mirror, as_rows
 from stream_lfm.store.store import Store
 
 _MOST_USERS = 1_000
 _LARGEST_HISTORY = 5_000  # a bot should not decide
 
 
-def is_finite(built: Built, candidate: Mirror) -> bool:
+def is_finite(built: Built, candidate: ItemFactorCache) -> bool:
     figures = [value for step in built.history for value in step.values() if isinstance(value, float)]
     return all(map(math.isfinite, figures)) and bool(np.isfinite(candidate.table.rows).all())
 
 
-def objection(store: Store, trained: TrainedUsers, candidate: Mirror, live: Mirror) -> str | None:
+def objection(
+    store: Store, trained: TrainedUsers, candidate: ItemFactorCache, live: ItemFactorCache
+) -> str | None:
     """Compare two mirrors, both as of the start of training, on the ratings that came after it."""
     keys, versions, sizes = store.histories.survey(Side.USER)
     index = KeyIndex()
@@ -42,7 +44,7 @@ def objection(store: Store, trained: TrainedUsers, candidate: Mirror, live: Mirr
     )
 
 
-def _renumbered(mirror: Mirror, keys: Keys) -> ItemTable:
+def _renumbered(mirror: ItemFactorCache, keys: Keys) -> ItemTable:
     numbers = mirror.numbers(keys)
     table = ItemTable(mirror.generation.params)
     table.reserve(np.arange(len(keys), dtype=np.int32), keys)

@@ -9,18 +9,17 @@ from numpy.typing import NDArray
 
 from stream_lfm.errors import StreamLfmError
 from stream_lfm.model.alternation import Alternation
-from stream_lfm.model.reshape import offsets
-from stream_lfm.model.rows import Rows
+from stream_lfm.model.rows import Rows, offsets
 from stream_lfm.model.train import train
-from stream_lfm.refresh.catch_up import catch_up
-from stream_lfm.refresh.refresher import Refresher
 from stream_lfm.retrain.engine import Built, Job, TrainedUsers
-from stream_lfm.store.ahead import ahead
 from stream_lfm.store.factors import FactorRows
 from stream_lfm.store.histories import History
 from stream_lfm.store.key_index import KeyIndex
 from stream_lfm.store.layout import Keys, Shard, Side
+from stream_lfm.store.read_ahead import read_ahead
 from stream_lfm.store.store import Store
+from stream_lfm.update.recovery import catch_up
+from stream_lfm.update.solver import FoldInSolver
 
 
 def survey_items(job: Job) -> tuple[KeyIndex, NDArray[np.int64], NDArray[np.int64]]:
@@ -32,7 +31,7 @@ def survey_items(job: Job) -> tuple[KeyIndex, NDArray[np.int64], NDArray[np.int6
     surveyed, surveyed_versions, surveyed_sizes = store.histories.survey(Side.ITEM)
     # An erasure changes the items first, so these versions may cover one that the users do not show yet.
     if len(store.erasure.erase_forgotten()[0]):
-        catch_up(Refresher(store))
+        catch_up(FoldInSolver(store))
     items = KeyIndex()
     if job.live:
         items.add(job.live.index.keys)
@@ -44,9 +43,9 @@ def survey_items(job: Job) -> tuple[KeyIndex, NDArray[np.int64], NDArray[np.int6
 
 def read_users(store: Store, shard: Shard, keys: Keys | None = None) -> Iterator[History]:
     """A shard's users, in pieces. Reading all of them anyway, this also compacts and expires."""
-    for segments in ahead(store.histories.scan(Side.USER, shard, compact=True, keys=keys)):
+    for segments in read_ahead(store.histories.scan(Side.USER, shard, compact=True, keys=keys)):
         store.erasure.expire_deletes(shard, segments, store.settings.deletion_memory)
-        yield History(segments.keys, segments.versions, segments.fold(store.histories.implicit))
+        yield History(segments.keys, segments.versions, segments.merge(store.histories.implicit))
 
 
 def train_locally(job: Job) -> Built:

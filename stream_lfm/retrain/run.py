@@ -9,15 +9,15 @@ from dataclasses import fields
 from typing import Any, Literal
 
 from stream_lfm.errors import RetrainRefusedError, StreamLfmError, UnavailableError
-from stream_lfm.refresh.catch_up import catch_up, has_abandoned_work, recover
-from stream_lfm.refresh.refresher import Refresher
 from stream_lfm.retrain import gate
 from stream_lfm.retrain.engine import Engine, Job, OnIteration
 from stream_lfm.retrain.local import train_locally
 from stream_lfm.settings.model import ModelSettings
 from stream_lfm.store.generations import Generation, LeaseLostError
-from stream_lfm.store.mirror import Mirror
+from stream_lfm.store.item_cache import ItemFactorCache
 from stream_lfm.store.store import Store
+from stream_lfm.update.recovery import catch_up, has_abandoned_work, recover
+from stream_lfm.update.solver import FoldInSolver
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def rollback(store: Store) -> Generation:
         previous = store.generations.get(store.generations.pointers().previous)
         if previous is None or not store.generations.all_are(previous.id, "complete"):
             raise StreamLfmError("there is no previous generation to roll back to")
-        _switch(Refresher(store, previous), token, previous, store.totals().events, revision=None)
+        _switch(FoldInSolver(store, previous), token, previous, store.totals().events, revision=None)
         return previous
 
 
@@ -102,7 +102,7 @@ def _build_and_switch(
 ) -> Generation:
     started, generations = time.time(), store.generations
     revision, events = store.revision(), store.totals().events
-    live = Mirror.load(store)
+    live = ItemFactorCache.load(store)
     if live and not generations.all_are(live.generation.id, "complete"):
         force = True  # what is left of it is no yardstick
     chosen: dict[str, Any] = {field.name: getattr(settings, field.name) for field in fields(ModelSettings)}
@@ -127,7 +127,7 @@ def _build_and_switch(
         history=built.history,
         params=built.params,
     )
-    refresher = Refresher(store, record)
+    refresher = FoldInSolver(store, record)
     assert refresher.mirror is not None
     if not gate.is_finite(built, refresher.mirror):
         _refuse(store, token, "its factors are not finite", None, events)
@@ -150,13 +150,13 @@ def _refuse(store: Store, token: str, reason: str, record: Generation | None, ev
     raise RetrainRefusedError(f"the new generation was not promoted: {reason}")
 
 
-def _switch(refresher: Refresher, token: str, record: Generation, events: int, revision: object) -> None:
+def _switch(refresher: FoldInSolver, token: str, record: Generation, events: int, revision: object) -> None:
     """`revision` is the store's from before the generation read its ratings."""
     store = refresher.store
     if store.revision() != revision:
         catch_up(refresher)
     # If this process dies after the switch, the mark makes a worker finish the last catch-up.
-    store.writers.mark(refresher.writer)
+    store.dirty_flags.mark(refresher.writer)
     store.generations.switch(
         token,
         record,
@@ -170,7 +170,7 @@ def _switch(refresher: Refresher, token: str, record: Generation, events: int, r
         recover(refresher)
     elif store.revision() != revision:
         catch_up(refresher)
-    store.writers.unmark(refresher.writer)
+    store.dirty_flags.unmark(refresher.writer)
 
 
 def _outgrown_at(ratings: int, record: Generation) -> int:

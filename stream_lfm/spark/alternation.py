@@ -12,12 +12,12 @@ from stream_lfm.maths.loss import Fit
 from stream_lfm.maths.solve import Floats, gram_of
 from stream_lfm.model.alternation import Gram, whole_fit
 from stream_lfm.model.params import COUNT, Params
-from stream_lfm.model.sides import HeadName, Heads, Side, heads_of, objective_of
+from stream_lfm.model.sides import HeadName, Heads, TrainingSide, heads_of, objective_of
 from stream_lfm.model.trending import summarise_items
 from stream_lfm.model.weights import entry_weights
 from stream_lfm.spark.blocks import Block
-from stream_lfm.spark.cluster import Cluster
-from stream_lfm.spark.tables import Layout, Table, table_of, with_rows
+from stream_lfm.spark.cluster import SparkJobs
+from stream_lfm.spark.tables import RowPlacement, Table, table_of, with_rows
 
 
 class _Half(NamedTuple):
@@ -36,13 +36,13 @@ class _Totals(NamedTuple):
     """By head. Those of blocks add up."""
 
     grams: dict[HeadName, Gram]
-    sums: dict[HeadName, NDArray[np.float64]]  # see `Side.entry_sums`; items only
+    sums: dict[HeadName, NDArray[np.float64]]  # see `TrainingSide.entry_sums`; items only
 
 
-class Factors(NamedTuple):
+class BlockFactors(NamedTuple):
     """One side's current rows."""
 
-    layout: Layout
+    layout: RowPlacement
     rated: int  # rows with entries
     table: Table
     totals: _Totals
@@ -54,9 +54,9 @@ class SparkAlternation:
 
     def __init__(
         self,
-        cluster: Cluster,
-        users: Layout,
-        items: Layout,
+        cluster: SparkJobs,
+        users: RowPlacement,
+        items: RowPlacement,
         params: Params,
         item_rows: Floats,
         counts: NDArray[np.int64],
@@ -69,8 +69,10 @@ class SparkAlternation:
         self.user_gram = np.zeros((params.factors, params.factors))
         item_rows[~rated] = 0
         start = table_of(cluster, items, item_rows)
-        self.users = Factors(users, self.user_count, None, _Totals({}, {}))
-        self.items = Factors(items, int(rated.sum()), start, _Totals(_grams(params, item_rows), {}), start)
+        self.users = BlockFactors(users, self.user_count, None, _Totals({}, {}))
+        self.items = BlockFactors(
+            items, int(rated.sum()), start, _Totals(_grams(params, item_rows), {}), start
+        )
 
     def solve_users(self, params: Params, heads: Heads, rough: bool = False) -> None:
         half = _Half(
@@ -100,7 +102,7 @@ class SparkAlternation:
             with_rows(self._cluster, work, items.layout.blocks, items.table, params.width).values().collect()
         )
 
-    def _solve(self, half: _Half, own: Factors, other: Factors) -> Factors:
+    def _solve(self, half: _Half, own: BlockFactors, other: BlockFactors) -> BlockFactors:
         cluster, work = self._cluster, partial(_solve_block, half)
         is_timed = half.cut is not None or half.params.half_life or half.params.max_age
         blocks = own.layout.blocks if is_timed else own.layout.timeless
@@ -114,7 +116,7 @@ class SparkAlternation:
             table = solved.mapValues(lambda result: result[0])
             total = solved.map(lambda pair: pair[1][1]).treeReduce(_added)
         self._release(own.held)
-        return Factors(own.layout, own.rated, table, total, held)
+        return BlockFactors(own.layout, own.rated, table, total, held)
 
     def _release(self, held: Table) -> None:
         if isinstance(held, RDD):
@@ -128,9 +130,9 @@ class SparkAlternation:
 def _solve_block(half: _Half, block: Block, rows: Floats, others: Floats) -> tuple[Floats, _Totals]:
     params = half.params
     if half.of_items:
-        side = Side.of_items(params, block.rows, others[:, COUNT])
+        side = TrainingSide.of_items(params, block.rows, others[:, COUNT])
     else:
-        side = Side.of_users(params, block.rows)
+        side = TrainingSide.of_users(params, block.rows)
         rows[:, COUNT] = np.diff(block.rows.indptr)
     side = side.without_later(half.cut)
     side.solve(params, half.heads, others, half.other_gram, half.other_count, rows, half.rough)

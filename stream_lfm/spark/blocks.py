@@ -10,12 +10,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from stream_lfm.maths.solve import Floats
-from stream_lfm.model.reshape import keep_entries, offsets, take_rows, transpose
-from stream_lfm.model.rows import Rows
+from stream_lfm.model.rows import Rows, keep_entries, offsets, take_rows, transpose
 from stream_lfm.retrain.local import read_users
+from stream_lfm.store.item_cache import as_rows
 from stream_lfm.store.key_index import KeyIndex
 from stream_lfm.store.layout import Keys
-from stream_lfm.store.mirror import as_rows
 from stream_lfm.store.store import Store
 
 Numbers = NDArray[np.int32]

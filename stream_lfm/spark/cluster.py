@@ -8,7 +8,7 @@ from pyspark import RDD, Broadcast, SparkContext, StorageLevel
 Value = TypeVar("Value")
 
 
-class Cluster:
+class SparkJobs:
     """Every RDD here holds pairs keyed by block number, with block b in partition b."""
 
     def __init__(self, context: SparkContext, blocks: int) -> None:

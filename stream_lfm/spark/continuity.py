@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from stream_lfm.consume.course import Course
 from stream_lfm.errors import GapError, InputError, UnavailableError
-from stream_lfm.log.reader import Reader
-from stream_lfm.log.records import Records
+from stream_lfm.kafka.reader import Reader
+from stream_lfm.kafka.records import Records
 from stream_lfm.settings import Settings
 
 _READ_SECONDS = 30.0

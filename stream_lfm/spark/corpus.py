@@ -12,13 +12,12 @@ from pyspark import RDD
 from stream_lfm.maths.solve import Floats
 from stream_lfm.model.corpus import Events, latest_events, latest_places
 from stream_lfm.model.params import Params
-from stream_lfm.model.reshape import offsets, take_rows
-from stream_lfm.model.rows import Rows
+from stream_lfm.model.rows import Rows, offsets, take_rows
 from stream_lfm.spark.alternation import SparkAlternation
 from stream_lfm.spark.blocks import Block, merge, parts_of, read_block, stacked, turn_over
-from stream_lfm.spark.cluster import Cluster, per_block
+from stream_lfm.spark.cluster import SparkJobs, per_block
 from stream_lfm.spark.plan import Plan
-from stream_lfm.spark.tables import Layout, requests_of
+from stream_lfm.spark.tables import RowPlacement, requests_of
 from stream_lfm.spark.target import Target
 from stream_lfm.store.layout import Keys
 
@@ -26,7 +25,7 @@ from stream_lfm.store.layout import Keys
 class SparkCorpus:
     """A `model.corpus.Corpus`."""
 
-    def __init__(self, cluster: Cluster, target: Target, plan: Plan, broadcast_bytes: int) -> None:
+    def __init__(self, cluster: SparkJobs, target: Target, plan: Plan, broadcast_bytes: int) -> None:
         self._cluster, self._broadcast_bytes = cluster, broadcast_bytes
         self._user_bounds, self._item_bounds = plan.users.bounds, plan.items.bounds
         item_keys, item_bounds = cluster.share(plan.items.keys), plan.items.bounds
@@ -74,10 +73,10 @@ class SparkCorpus:
     def alternation(self, params: Params, item_rows: Floats) -> SparkAlternation:
         cluster = self._cluster
 
-        def layout(blocks: RDD, bounds: list[int], other_blocks: RDD) -> Layout:
+        def layout(blocks: RDD, bounds: list[int], other_blocks: RDD) -> RowPlacement:
             is_small = bounds[-1] * params.width * item_rows.itemsize <= self._broadcast_bytes
             requests = None if is_small else requests_of(cluster, other_blocks, bounds)
-            return Layout(blocks, cluster.cache(blocks.mapValues(Block.timeless)), bounds, requests)
+            return RowPlacement(blocks, cluster.cache(blocks.mapValues(Block.timeless)), bounds, requests)
 
         users = layout(self._users, self._user_bounds, self._items)
         items = layout(self._items, self._item_bounds, self._users)

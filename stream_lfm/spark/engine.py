@@ -13,11 +13,11 @@ from pyspark.sql import SparkSession
 from stream_lfm.model.train import train_corpus
 from stream_lfm.retrain.engine import Built, Job, TrainedUsers
 from stream_lfm.settings.spark import SparkSettings
-from stream_lfm.spark.cluster import Cluster, per_block
+from stream_lfm.spark.cluster import SparkJobs, per_block
 from stream_lfm.spark.corpus import SparkCorpus
 from stream_lfm.spark.plan import SidePlan, make_plan
 from stream_lfm.spark.session import explained
-from stream_lfm.spark.tables import Layout, Table, table_of
+from stream_lfm.spark.tables import RowPlacement, Table, table_of
 from stream_lfm.spark.target import Target
 from stream_lfm.store.factors import FactorRows
 from stream_lfm.store.layout import Side
@@ -37,7 +37,7 @@ class SparkEngine:
         context, settings, target = self._context, self._settings, Target.of(job)
         with explained(), _worker_environment(context) as threads:
             plan = make_plan(job, settings.spark_blocks, max(context.defaultParallelism // threads, 1))
-            with closing(Cluster(context, len(plan.users.bounds) - 1)) as cluster:
+            with closing(SparkJobs(context, len(plan.users.bounds) - 1)) as cluster:
                 corpus = SparkCorpus(cluster, target, plan, settings.spark_broadcast_mb * 2**20)
                 previous = job.live.table if job.live else None
                 params, trained, history = train_corpus(
@@ -57,7 +57,12 @@ def _stamps(plan: SidePlan, counts: NDArray[np.int64], latest: NDArray[np.int64]
 
 
 def _save(
-    cluster: Cluster, target: Target, side: Side, layout: Layout, table: Table, stamps: NDArray[np.int64]
+    cluster: SparkJobs,
+    target: Target,
+    side: Side,
+    layout: RowPlacement,
+    table: Table,
+    stamps: NDArray[np.int64],
 ) -> None:
     bounds, shared = layout.bounds, table if isinstance(table, Broadcast) else None
 

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
 from stream_lfm.errors import InputError, UsageError
-from stream_lfm.log.records import Records
+from stream_lfm.kafka.records import Records
 
 _NEEDED = ("topic", "partition", "offset", "value", "timestamp")
 _ORDER = ("topic", "partition", "offset")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.model.reshape import offsets
+from stream_lfm.model.rows import offsets
 from stream_lfm.retrain.engine import Job
 from stream_lfm.retrain.local import survey_items
 from stream_lfm.store.layout import Keys, Side, shard_numbers

@@ -19,7 +19,7 @@ from stream_lfm.consume.tally import Tally
 from stream_lfm.errors import InputError, UnavailableError, UsageError
 from stream_lfm.events.batch import EventBatch, Span
 from stream_lfm.events.decoder import EventDecoder
-from stream_lfm.log.topic import Topic
+from stream_lfm.kafka.topic import Topic
 from stream_lfm.settings import Settings
 from stream_lfm.settings.loading import load_settings
 from stream_lfm.spark.continuity import continued

@@ -11,12 +11,12 @@ from pyspark import RDD, Broadcast
 
 from stream_lfm.maths.solve import Floats, aligned_zeros
 from stream_lfm.spark.blocks import Block, Numbers, parts_of
-from stream_lfm.spark.cluster import Cluster, per_block
+from stream_lfm.spark.cluster import SparkJobs, per_block
 
 Table = Broadcast | RDD | None  # all rows, or each block's, or zeros
 
 
-class Layout(NamedTuple):
+class RowPlacement(NamedTuple):
     """One side on the cluster."""
 
     blocks: RDD
@@ -30,12 +30,12 @@ class _Request(NamedTuple):
     numbers: Numbers
 
 
-class _Parcel(NamedTuple):
+class _RowBlock(NamedTuple):
     numbers: Numbers | None  # None for a block's own rows
     rows: Floats
 
 
-def requests_of(cluster: Cluster, blocks: RDD, other_bounds: list[int]) -> RDD:
+def requests_of(cluster: SparkJobs, blocks: RDD, other_bounds: list[int]) -> RDD:
     def ask(pair: tuple[int, Block]) -> list[tuple[int, _Request]]:
         sender, block = pair
         return [(at, _Request(sender, block.needs[part])) for at, part in parts_of(block.needs, other_bounds)]
@@ -44,7 +44,7 @@ def requests_of(cluster: Cluster, blocks: RDD, other_bounds: list[int]) -> RDD:
     return cluster.cache(cluster.deliver(blocks.flatMap(ask)).mapValues(lambda request: request))
 
 
-def table_of(cluster: Cluster, side: Layout, rows: Floats) -> Table:
+def table_of(cluster: SparkJobs, side: RowPlacement, rows: Floats) -> Table:
     """Rows that the driver has."""
     if side.requests is None:
         return cluster.share(rows)
@@ -52,19 +52,19 @@ def table_of(cluster: Cluster, side: Layout, rows: Floats) -> Table:
 
 
 def with_rows(
-    cluster: Cluster,
+    cluster: SparkJobs,
     work: Callable[[Block, Floats, Floats], Any],
     blocks: RDD,
     own: Table,
     width: int,
-    other_side: Layout | None = None,
+    other_side: RowPlacement | None = None,
     other: Table = None,
 ) -> RDD:
     """Map each block, a copy of its own rows, and the other side's rows that it needs."""
     mail = []
     if isinstance(own, RDD):
         # Through the shuffle too, or each iteration would lengthen the lineage that tasks carry.
-        mail.append(own.map(lambda pair: (pair[0], _Parcel(None, pair[1]))))
+        mail.append(own.map(lambda pair: (pair[0], _RowBlock(None, pair[1]))))
     if other_side and isinstance(other, RDD):
         mail.append(_answers(other_side, other))
     shared_own, shared_other = (table if isinstance(table, Broadcast) else None for table in (own, other))
@@ -79,7 +79,7 @@ def with_rows(
             shared_own.value.take(block.numbers, axis=0, out=rows, mode="clip")
         if shared_other:
             shared_other.value.take(block.needs, axis=0, out=others, mode="clip")
-        for parcel in (value for value in values if isinstance(value, _Parcel)):
+        for parcel in (value for value in values if isinstance(value, _RowBlock)):
             if parcel.numbers is None:
                 rows[:] = parcel.rows
             else:
@@ -99,13 +99,13 @@ def _spare_collections() -> None:
     gc.freeze()
 
 
-def _answers(side: Layout, table: RDD) -> RDD:
+def _answers(side: RowPlacement, table: RDD) -> RDD:
     assert side.requests is not None
     bounds = side.bounds
 
-    def answer(block: int, values: list[Any]) -> list[tuple[int, _Parcel]]:
+    def answer(block: int, values: list[Any]) -> list[tuple[int, _RowBlock]]:
         (rows,) = (value for value in values if isinstance(value, np.ndarray))
         requests = (value for value in values if isinstance(value, _Request))
-        return [(sender, _Parcel(numbers, rows[numbers - bounds[block]])) for sender, numbers in requests]
+        return [(sender, _RowBlock(numbers, rows[numbers - bounds[block]])) for sender, numbers in requests]
 
     return per_block(answer, table, side.requests).flatMap(lambda pair: pair[1])

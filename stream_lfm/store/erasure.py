@@ -6,12 +6,12 @@ import time
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.model.reshape import offsets
+from stream_lfm.model.rows import offsets
 from stream_lfm.store.feed import NO_KEYS
-from stream_lfm.store.fold import Entries, fold
 from stream_lfm.store.hashes import as_dict, read_all, remove_unchanged
 from stream_lfm.store.histories import Histories
 from stream_lfm.store.layout import Keys, Layout, Shard, Side, keys_from
+from stream_lfm.store.merge import Entries, merge
 from stream_lfm.store.pairs import PairEditor
 from stream_lfm.store.rejects import Rejects
 from stream_lfm.store.segments import Segments
@@ -62,7 +62,7 @@ class Erasure:
 
         def without_expired(segments: Segments) -> tuple[Entries, Keys]:
             # Fold first: dropping a delete before that would revive the rating it hides.
-            indptr, other, times, values = segments.fold(self._editor.implicit, keep_deletes=True)
+            indptr, other, times, values = segments.merge(self._editor.implicit, keep_deletes=True)
             kept = (other >= 0) | (values > cutoff)
             return Entries(offsets(kept)[indptr], other[kept], times[kept], values[kept]), ~other[~kept]
 
@@ -81,7 +81,7 @@ class Erasure:
             records.flags.writeable = False  # as when read from Redis, so the same compiled code serves
             bounds = offsets(kept)[segments.bounds]
             dropped = segments.records["other"][~kept & ~is_header]
-            entries = fold(records, bounds, implicit=self._editor.implicit, keep_deletes=True, by_time=True)
+            entries = merge(records, bounds, implicit=self._editor.implicit, keep_deletes=True, by_time=True)
             return entries, np.maximum(dropped, ~dropped)
 
         return self._editor.drop(shard, users, without_forgotten, "correct")

@@ -15,12 +15,12 @@ _NO_HEAD = bytes(16)
 NO_KEYS = np.empty(0, np.int64)
 
 
-class Head(NamedTuple):
+class FeedHead(NamedTuple):
     generation: str | None  # the live one
     position: bytes
 
     @classmethod
-    def of(cls, reply: list[bytes | None]) -> "Head":
+    def of(cls, reply: list[bytes | None]) -> "FeedHead":
         generation, position = reply
         return cls(generation.decode() if generation else None, position or _NO_HEAD)
 
@@ -49,8 +49,8 @@ class Feed:
         self._control = layout.control
         self._head_call = head_call(layout)
 
-    def head(self) -> Head:
-        return Head.of(self._servers.one(self._head_call))
+    def head(self) -> FeedHead:
+        return FeedHead.of(self._servers.one(self._head_call))
 
     def publish(
         self,

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.store.ahead import started_early
-from stream_lfm.store.feed import Head, head_call
-from stream_lfm.store.fold import Entries, fold
+from stream_lfm.store.feed import FeedHead, head_call
 from stream_lfm.store.hashes import ROWS_PER_CALL, read_all, read_fields
 from stream_lfm.store.layout import RECORD, Keys, Layout, Shard, Side, fields_of, keys_from
+from stream_lfm.store.merge import Entries, merge
+from stream_lfm.store.read_ahead import started_early
 from stream_lfm.store.segments import Segments, read_call
 from stream_lfm.store.servers import Call, Servers
 
@@ -55,7 +55,7 @@ class Histories:
         started = self._servers.start(read_call(shard, (side, keys[places])) for shard, places in groups)
         return lambda: self._assemble(side, keys, groups, started.replies(), compactions)
 
-    def read_user(self, key: int) -> tuple[Head, Entries]:
+    def read_user(self, key: int) -> tuple[FeedHead, Entries]:
         """What a lookup needs, in one round trip. `Segments` would cost more than the fold of one row."""
         read = read_call(self._layout.home(key), (Side.USER, np.array([key])))
         head, parts = self._servers.run([head_call(self._layout), read])
@@ -63,7 +63,9 @@ class Histories:
         base, tail = (part[: len(part) - len(part) % record.itemsize] if part else b"" for part in parts)
         records, middle = np.frombuffer(base + tail, record), len(base) // record.itemsize
         bounds = np.array([[min(middle, 1), middle, middle, len(records)]])  # a base starts with its header
-        return Head.of(head), fold(records, bounds, implicit=self.implicit, keep_deletes=False, by_time=True)
+        return FeedHead.of(head), merge(
+            records, bounds, implicit=self.implicit, keep_deletes=False, by_time=True
+        )
 
     def scan(
         self, side: Side, shard: Shard, *, compact: bool = False, keys: Keys | None = None
@@ -123,7 +125,7 @@ class Histories:
             compactions += self._compactions(segments, shards, _TAIL_SLACK)
         order = np.argsort(rows, kind="stable")
         per_row = 1 if side is Side.USER else len(self._layout.shards)
-        entries = segments.fold(self.implicit, order)
+        entries = segments.merge(self.implicit, order)
         versions = segments.versions[order].reshape(-1, per_row).sum(axis=1)
         return History(keys, versions, entries._replace(indptr=entries.indptr[::per_row].copy()))
 
@@ -149,6 +151,6 @@ class Histories:
         calls = []
         for number in set(shards[overgrown].tolist()):
             places = overgrown[shards[overgrown] == number]
-            folded = segments.fold(self.implicit, places, keep_deletes=True)
+            folded = segments.merge(self.implicit, places, keep_deletes=True)
             calls.append(segments.rewrite_call(self._layout.shards[number], places, folded, "compact"))
         return calls

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.store.fold import Entries
 from stream_lfm.store.histories import Histories
 from stream_lfm.store.layout import Keys, Shard, Side
+from stream_lfm.store.merge import Entries
 from stream_lfm.store.segments import Purpose, Segments, read_call
 from stream_lfm.store.servers import Servers
 
@@ -99,11 +99,11 @@ class PairEditor:
 
     def drop_torn_records(self, shard: Shard, segments: Segments) -> None:
         if len(torn := np.flatnonzero(segments.broken)):
-            whole = segments.fold(self.implicit, torn, keep_deletes=True)
+            whole = segments.merge(self.implicit, torn, keep_deletes=True)
             self._servers.one(segments.rewrite_call(shard, torn, whole, "correct"))
 
     def pairs(self, segments: Segments) -> Pairs:
-        return Pairs.of(segments.side, segments.keys, segments.fold(self.implicit, keep_deletes=True))
+        return Pairs.of(segments.side, segments.keys, segments.merge(self.implicit, keep_deletes=True))
 
     def _try_copy(
         self, shard: Shard, users: Keys, items: Keys, keep: Filter | None, purpose: Purpose

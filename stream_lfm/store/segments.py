@@ -13,8 +13,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.store.fold import Entries, fold
 from stream_lfm.store.layout import RECORD, Keys, Shard, Side, fields_of
+from stream_lfm.store.merge import Entries, merge
 from stream_lfm.store.servers import Call, section
 
 # Only "correct" changes the current ratings, so only it raises the version.
@@ -60,11 +60,11 @@ class Segments:
         self.versions[based] += self.records["time"][self.bounds[based, 0]]
         self.bounds[:, 0] += based
 
-    def fold(
+    def merge(
         self, implicit: bool, places: NDArray[np.intp] | None = None, keep_deletes: bool = False
     ) -> Entries:
         bounds = self.bounds if places is None else self.bounds[places]
-        return fold(
+        return merge(
             self.records, bounds, implicit=implicit, keep_deletes=keep_deletes, by_time=self.side is Side.USER
         )
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from stream_lfm.errors import StreamLfmError, UnavailableError
+from stream_lfm.store.event_writer import EVENT_ID_BYTES
 from stream_lfm.store.hashes import as_dict, scan
 from stream_lfm.store.layout import Shard, Side, fields_of
 from stream_lfm.store.segments import Segments
-from stream_lfm.store.slices import EVENT_ID_BYTES
 from stream_lfm.store.store import Store
 
 _SECONDS = 30  # what a killed backup leaves behind goes after this long

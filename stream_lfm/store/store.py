@@ -8,19 +8,19 @@ import msgspec
 from stream_lfm.errors import StreamLfmError, UsageError
 from stream_lfm.settings.store import StoreSettings
 from stream_lfm.store.catalog import Catalog
+from stream_lfm.store.dirty_flags import DirtyFlags
 from stream_lfm.store.erasure import Erasure
+from stream_lfm.store.event_writer import EventWriter, RestoreOffsets
 from stream_lfm.store.factors import Factors
 from stream_lfm.store.feed import Feed
 from stream_lfm.store.generations import Generations
 from stream_lfm.store.hashes import as_dict
 from stream_lfm.store.histories import Histories
 from stream_lfm.store.layout import FORMAT_VERSION, Layout
-from stream_lfm.store.ledger import Floors, Ledger
 from stream_lfm.store.pairs import PairEditor
 from stream_lfm.store.rejects import Rejects
 from stream_lfm.store.servers import Servers
 from stream_lfm.store.sources import Sources
-from stream_lfm.store.writers import Writers
 
 # More shards mean shorter scripts and more primaries at work, but more keys to read for an item.
 _SHARDS, _CLUSTER_SHARDS = 4, 8
@@ -40,7 +40,7 @@ class Description(NamedTuple):
 
     feedback: Literal["ratings", "implicit"]
     shards: int
-    floors: Floors
+    floors: RestoreOffsets
 
 
 class Store:
@@ -157,7 +157,7 @@ class Store:
         self.feedback = description.feedback
         servers, implicit = self.servers, description.feedback == "implicit"
         self.layout = layout = Layout(self.settings.namespace, description.shards)
-        self.ledger = Ledger(servers, layout, self.settings.event_id_memory, description.floors)
+        self.event_writer = EventWriter(servers, layout, self.settings.event_id_memory, description.floors)
         self.sources = Sources(servers, layout)
         self.histories = Histories(servers, layout, implicit)
         self.catalog = Catalog(servers, layout)
@@ -165,6 +165,6 @@ class Store:
         self.factors = Factors(servers, layout)
         self.generations = Generations(servers, layout)
         self.feed = Feed(servers, layout)
-        self.writers = Writers(servers, layout)
+        self.dirty_flags = DirtyFlags(servers, layout)
         self.pairs = PairEditor(servers, self.histories)
         self.erasure = Erasure(servers, layout, self.histories, self.pairs, self.rejects)

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.events.batch import Op
-from stream_lfm.refresh.refresher import Due
+from stream_lfm.store.event_writer import KeyedEvents
 from stream_lfm.store.feed import NO_KEYS
 from stream_lfm.store.histories import pieces
 from stream_lfm.store.key_index import KeyIndex
 from stream_lfm.store.layout import Keys, Side
-from stream_lfm.store.slices import Events
+from stream_lfm.update.solver import Due
 
 # About half a second, after which a worker must show others that it lives, and see to new events.
 _ENTRIES_PER_INSTALMENT = 5_000_000
@@ -41,7 +41,7 @@ class Batch:
         self.listings = NO_KEYS  # items whose catalogue entry changed
         self.ends: dict[str, int] = {}  # each source's position after these writes
 
-    def add(self, events: Events, weights: NDArray[np.float64], erased: tuple[Keys, Keys]) -> None:
+    def add(self, events: KeyedEvents, weights: NDArray[np.float64], erased: tuple[Keys, Keys]) -> None:
         """`weights` says how many ordinary events each one counts as; `erased` are users, then items."""
         self.writes += 1
         self.size += len(events.op)

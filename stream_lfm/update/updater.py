@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.events.batch import EventBatch, Op, Reject
-from stream_lfm.refresh.catch_up import has_abandoned_work, recover
-from stream_lfm.refresh.refresher import Due, Refresher
+from stream_lfm.retrain.schedule import GrowthTrainer
 from stream_lfm.settings import Settings
+from stream_lfm.store.event_writer import KeyedEvents
 from stream_lfm.store.feed import NO_KEYS
 from stream_lfm.store.layout import Side
-from stream_lfm.store.slices import Events
 from stream_lfm.store.store import Store
-from stream_lfm.update.backlog import Backlog
 from stream_lfm.update.batch import Batch, Touched, instalments
-from stream_lfm.update.growth import GrowthTrainer
+from stream_lfm.update.deferred import DeferredRows
+from stream_lfm.update.recovery import has_abandoned_work, recover
+from stream_lfm.update.solver import Due, FoldInSolver
 
 _INSPECT_SECONDS = 1.0
 # Work on waiting heavy rows, in entries: at most a few milliseconds at a time.
@@ -31,7 +31,7 @@ _PREDICTIONS_AT_ONCE = 10_000
 _LARGEST_SURPRISE = 30.0  # in ordinary events
 
 
-class Outcome(NamedTuple):
+class WriteResult(NamedTuple):
     applied: int  # events new to the store
     rejects: list[Reject]  # likewise
     predictions: int  # the new ratings, each predicted before it was learnt
@@ -45,9 +45,9 @@ class Updater:
         self.writes = self.visible_writes = 0  # counts of calls to `write`; they become visible in order
         self._store = store
         self._settings = settings
-        self._refresher = Refresher(store)
+        self._refresher = FoldInSolver(store)
         self._trainer = GrowthTrainer(store, settings)
-        self._backlogs = {side: Backlog(side) for side in Side}
+        self._backlogs = {side: DeferredRows(side) for side in Side}
         self._filling: Batch | None = None
         self._solving: tuple[Batch, deque[list[Due]]] | None = None
         self._marked = False  # whether shards may hold this writer's mark
@@ -60,26 +60,26 @@ class Updater:
     def has_unsolved(self) -> bool:
         return bool(self._filling or self._solving)
 
-    def apply(self, batches: Sequence[EventBatch]) -> Outcome:
+    def apply(self, batches: Sequence[EventBatch]) -> WriteResult:
         """At most one batch per source. Raises GapError if a shard has not reached a span's start."""
-        outcome = self.write(Events(batches))
+        outcome = self.write(KeyedEvents(batches))
         self.solve()
         return outcome
 
-    def ingest(self, batch: EventBatch) -> Outcome:
+    def ingest(self, batch: EventBatch) -> WriteResult:
         """Apply a batch and leave no row waiting, giants excepted."""
-        outcome = self.write(Events([batch]))
+        outcome = self.write(KeyedEvents([batch]))
         self.solve(spare=math.inf)
         self._unmark()
         return outcome
 
-    def write(self, events: Events, once_sent: Callable[[], None] | None = None) -> Outcome:
+    def write(self, events: KeyedEvents, once_sent: Callable[[], None] | None = None) -> WriteResult:
         """The first half of `apply`. `once_sent` is called while Redis works."""
         self._inspect()
         store, refresher = self._store, self._refresher
         self._marked = True
         with self._guarded():
-            finish_writing = store.ledger.start_writing(events, refresher.writer)
+            finish_writing = store.event_writer.start_writing(events, refresher.writer)
             if once_sent:
                 once_sent()
             written = finish_writing()
@@ -94,7 +94,7 @@ class Updater:
             )
         self.writes += 1
         known = errors[written.rows][~np.isnan(errors[written.rows])]
-        return Outcome(len(written.rows), written.rejects, len(known), float(np.square(known).sum()))
+        return WriteResult(len(written.rows), written.rejects, len(known), float(np.square(known).sum()))
 
     def solve(self, spare: float | None = None) -> None:
         """Make every write visible. Heavy rows that could wait get `spare` entries, or the time there is."""
@@ -128,7 +128,7 @@ class Updater:
 
     def recover(self) -> None:
         """Finish what any writer left unfinished, as one that takes over partitions should."""
-        if self._store.writers.marks().ages:
+        if self._store.dirty_flags.marks().ages:
             self._interrupt()
         self._inspected_at = -math.inf
         self._inspect()
@@ -143,7 +143,7 @@ class Updater:
     def _solve_instalment(self, spare: float | None) -> None:
         with self._guarded():
             if self._solving:
-                self._store.writers.mark(self._refresher.writer)
+                self._store.dirty_flags.mark(self._refresher.writer)
                 self._refresher.sync()
             else:
                 assert self._filling is not None
@@ -183,7 +183,7 @@ class Updater:
         more = backlog.take(spare)
         return Due(side, np.append(due.keys, more.keys), np.append(due.sizes, more.sizes))
 
-    def _errors(self, events: Events) -> NDArray[np.float64]:
+    def _errors(self, events: KeyedEvents) -> NDArray[np.float64]:
         """How far each rating is from the model that has not learnt it yet; NaN for other events."""
         errors = np.full(len(events.op), np.nan)
         if self._store.feedback == "ratings" and self._refresher.mirror:
@@ -213,7 +213,7 @@ class Updater:
 
     def _unmark(self) -> None:
         if self._marked and not (self._interrupted or self.has_unsolved or any(self._backlogs.values())):
-            self._store.writers.unmark(self._refresher.writer)
+            self._store.dirty_flags.unmark(self._refresher.writer)
             self._marked = False
 
     def _interrupt(self) -> None:

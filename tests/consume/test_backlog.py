@@ -8,13 +8,13 @@ import pytest
 from stream_lfm.consume.intake import Intake
 from stream_lfm.consume.tally import Tally
 from stream_lfm.errors import UnavailableError
-from stream_lfm.log.publisher import Publisher
-from stream_lfm.log.reader import Reader
+from stream_lfm.kafka.publisher import Publisher
+from stream_lfm.kafka.reader import Reader
 from stream_lfm.telemetry.recorder import ConsumerRecorder
 from tests.support import kafka
 from tests.support.consuming import clicks, drain
 from tests.support.direct import Direct
-from tests.support.plain_fold import plain_fold
+from tests.support.plain_merge import plain_merge
 
 HISTORY, BACKLOG = clicks(0, 10_000), clicks(10_000, 12_500)
 
@@ -58,7 +58,7 @@ def test_a_batch_ends_at_a_tenth_of_the_store_at_max_batch_or_with_the_backlog(d
             seen.add(progress(direct)[1])
         intake.finish(wait_for_retrain=True)
     assert sorted(seen - {0}) == solved_at
-    direct.assert_sound(plain_fold(HISTORY + BACKLOG, implicit=True))
+    direct.assert_sound(plain_merge(HISTORY + BACKLOG, implicit=True))
 
 
 def test_the_next_worker_solves_what_a_dead_one_had_only_written(direct):
@@ -67,7 +67,7 @@ def test_the_next_worker_solves_what_a_dead_one_had_only_written(direct):
     assert progress(direct) == (500, 0)
     assert drain(direct.settings).applied == 2_000
     assert progress(direct) == (2_500, 2_500)
-    direct.assert_sound(plain_fold(HISTORY + BACKLOG, implicit=True))
+    direct.assert_sound(plain_merge(HISTORY + BACKLOG, implicit=True))
 
 
 def test_what_is_stored_becomes_visible_when_kafka_fails(direct, monkeypatch):
@@ -94,4 +94,4 @@ def test_records_fetched_ahead_are_dropped_when_another_worker_has_moved_on(dire
         step_until(intake, direct, len(BACKLOG))
         intake.finish(wait_for_retrain=True)
     direct.updater.flush()
-    direct.assert_sound(plain_fold(HISTORY + BACKLOG, implicit=True))
+    direct.assert_sound(plain_merge(HISTORY + BACKLOG, implicit=True))

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import pytest
 
-from stream_lfm.consume.replay import replay_rejects
+from stream_lfm.consume.rejects import replay_rejects
+from stream_lfm.kafka.group import group_name
+from stream_lfm.kafka.publisher import Publisher
 from stream_lfm.local.address import free_port
-from stream_lfm.log.group import group_name
-from stream_lfm.log.publisher import Publisher
 from stream_lfm.maintain.contents import factor_rows
 from stream_lfm.store.layout import Side
 from stream_lfm.store.store import Store

@@ -5,9 +5,9 @@ import pytest
 
 from stream_lfm.consume.intake import Intake
 from stream_lfm.errors import InputError
-from stream_lfm.log.group import Member, group_name
-from stream_lfm.log.publisher import Publisher
-from stream_lfm.log.topic import Topic
+from stream_lfm.kafka.group import Member, group_name
+from stream_lfm.kafka.publisher import Publisher
+from stream_lfm.kafka.topic import Topic
 from stream_lfm.store.store import Store
 from tests.support import kafka
 from tests.support.consuming import clicks, consuming, drain, once_each, rating, stored

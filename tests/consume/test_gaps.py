@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from stream_lfm.consume.gaps import MissingEventsError, accept_gaps
+from stream_lfm.kafka.group import group_name
+from stream_lfm.kafka.topic import Topic
 from stream_lfm.local.kafka_server import KafkaServer
-from stream_lfm.log.group import group_name
-from stream_lfm.log.topic import Topic
 from stream_lfm.store.store import Store
 from tests.support import kafka
 from tests.support.consuming import clicks, consuming, drain, once_each, rating, stored

@@ -4,10 +4,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from stream_lfm.kafka.publisher import Publisher
+from stream_lfm.kafka.topic import Topic
 from stream_lfm.local.address import HOST, free_port
 from stream_lfm.local.kafka_server import KafkaServer
-from stream_lfm.log.publisher import Publisher
-from stream_lfm.log.topic import Topic
 from tests.support import kafka
 from tests.support.consuming import clicks, consuming, once_each, stored
 from tests.support.servers import started

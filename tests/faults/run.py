@@ -18,13 +18,13 @@ from pathlib import Path
 
 from stream_lfm import Recommender
 from stream_lfm.errors import UnavailableError
+from stream_lfm.kafka.publisher import Publisher
 from stream_lfm.local.kafka_server import KafkaServer
-from stream_lfm.log.publisher import Publisher
 from stream_lfm.settings import Settings
 from tests.faults.redis_setups import Cluster, Sentinel, Standalone
 from tests.support.cli import Cli
 from tests.support.direct import delete, rate
-from tests.support.plain_fold import plain_fold
+from tests.support.plain_merge import plain_merge
 from tests.support.servers import started
 from tests.support.waiting import wait_until
 
@@ -182,7 +182,7 @@ def fault_run(folder, *, setup, feedback, events, faults, seed, kafka_servers=No
         )
         run = held.enter_context(closing(FaultRun(folder, redis, kafka, settings)))
         summary = run.inflict(random, stream, faults)
-        stored, expected = run.settle(), plain_fold(stream, feedback == "implicit")
+        stored, expected = run.settle(), plain_merge(stream, feedback == "implicit")
         wrong = [pair for pair in stored.keys() | expected.keys() if stored.get(pair) != expected.get(pair)]
         assert not wrong, [(pair, stored.get(pair), expected.get(pair)) for pair in wrong[:5]]
 

@@ -9,10 +9,10 @@ import pytest
 from stream_lfm.errors import InputError
 from stream_lfm.files import text
 from stream_lfm.files.reader import EventFile
+from stream_lfm.maintain.bulk_load import load_batches
 from stream_lfm.maintain.contents import current_ratings
+from stream_lfm.maintain.load_file import file_batches, file_marks
 from stream_lfm.store.store import Store
-from stream_lfm.update.load import load_batches
-from stream_lfm.update.load_file import file_batches, file_marks
 from tests.files.reading import saved
 from tests.support.batches import rows_of
 

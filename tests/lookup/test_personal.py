@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from stream_lfm import Event, Recommender
-from stream_lfm.model import taste
+from stream_lfm.model import scorer as taste
 from tests.support.cinema import FILMS, LATER, VIEWERS, cinema, genre_of, ids, rate
 
 FAN = "crime-fan-0"

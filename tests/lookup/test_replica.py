@@ -10,7 +10,7 @@ from stream_lfm.errors import UnavailableError
 from stream_lfm.local.redis_server import RedisServer
 from stream_lfm.lookup import replica
 from stream_lfm.store import feed
-from stream_lfm.store.mirror import Mirror
+from stream_lfm.store.item_cache import ItemFactorCache
 from tests.support.cinema import FILMS, LATER, VIEWERS, cinema, genre_of, ids, outline, rate
 from tests.support.waiting import wait_until
 
@@ -44,7 +44,7 @@ def own_redis(tmp_path):
 @pytest.fixture
 def held_loads(monkeypatch):
     """While the event is clear, a follower thread cannot finish loading."""
-    free, load = threading.Event(), Mirror.load
+    free, load = threading.Event(), ItemFactorCache.load
 
     def slow_load(store):
         if threading.current_thread().name == "lookup-follower":
@@ -52,7 +52,7 @@ def held_loads(monkeypatch):
         return load(store)
 
     monkeypatch.setattr(replica, "QUICK_RELOAD", 0)
-    monkeypatch.setattr(Mirror, "load", slow_load)
+    monkeypatch.setattr(ItemFactorCache, "load", slow_load)
     return free
 
 

@@ -5,11 +5,11 @@ import pytest
 from stream_lfm.errors import InputError, StreamLfmError
 from stream_lfm.maintain.backup import backup
 from stream_lfm.maintain.restore import restore
-from stream_lfm.store.ledger import Ledger
+from stream_lfm.store.event_writer import EventWriter
 from stream_lfm.store.snapshot import Snapshot
 from stream_lfm.store.store import Store
 from tests.support.direct import START, Direct, delete, forget, random_events, rate
-from tests.support.plain_fold import plain_fold
+from tests.support.plain_merge import plain_merge
 
 
 def elsewhere(settings, **changes):
@@ -51,7 +51,7 @@ def test_a_restore_carries_on_from_a_backup_taken_while_events_flow(settings, tm
         assert restored.store.sources.progress() == {"log": (300, 300)}
         restored.apply(events[300:], 300)
         restored.updater.flush()
-        restored.assert_sound(plain_fold(events, implicit=True))
+        restored.assert_sound(plain_merge(events, implicit=True))
 
 
 def test_deletions_catalogue_ids_notes_and_model_settings_survive(settings, tmp_path, run_cli):
@@ -88,14 +88,14 @@ def test_an_interrupted_restore_keeps_others_out_and_resumes(settings, tmp_path,
     direct, events = Direct(settings, feedback="implicit"), random_events(0, 300)
     direct.ingest(*events)
     backup(direct.store, tmp_path / "backup")
-    write, allowed = Ledger.write, iter(range(3))
+    write, allowed = EventWriter.write, iter(range(3))
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(Ledger, "write", lambda *arguments: (write(*arguments), next(allowed)))
+        patch.setattr(EventWriter, "write", lambda *arguments: (write(*arguments), next(allowed)))
         restore(elsewhere(settings), tmp_path / "backup")
     with pytest.raises(StreamLfmError, match="unfinished restore"):
         Store.open(elsewhere(settings))
     restore(elsewhere(settings), tmp_path / "backup")
-    Direct(elsewhere(settings)).assert_sound(plain_fold(events, implicit=True))
+    Direct(elsewhere(settings)).assert_sound(plain_merge(events, implicit=True))
 
 
 def test_a_namespace_in_use_and_a_damaged_file_are_refused(settings, tmp_path):
@@ -125,7 +125,7 @@ def test_a_restore_that_is_killed_while_training_resumes(settings, tmp_path):
         restore(elsewhere(settings), tmp_path / "backup", interrupt)
     restore(elsewhere(settings), tmp_path / "backup")
     restored = Direct(elsewhere(settings))
-    restored.assert_sound(plain_fold(events, implicit=True))
+    restored.assert_sound(plain_merge(events, implicit=True))
     assert restored.store.generations.live()
     assert restored.store.sources.visible() == {"log": 300}
 

@@ -6,7 +6,7 @@ import pytest
 from stream_lfm.maintain.check import check
 from stream_lfm.store.layout import Side, key_of
 from tests.support.direct import Direct, random_events, rate
-from tests.support.plain_fold import plain_fold
+from tests.support.plain_merge import plain_merge
 
 EVENTS = random_events(0, 600, deletes=0.05)
 ITEM, USER = key_of("i1"), key_of("u1")
@@ -71,7 +71,7 @@ def test_damage_is_found_and_mended(settings, kind):
     report = check(store, settings, repair=True)
     assert report.ok
     assert kind in str(report.repaired)
-    direct.assert_sound(plain_fold(EVENTS))
+    direct.assert_sound(plain_merge(EVENTS))
 
 
 def test_rows_that_a_writer_has_yet_to_solve_are_not_damage(settings):

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from stream_lfm.model.live import empty_rows, predict_pairs, solve_items, solve_users
-from stream_lfm.model.reshape import history_of, transpose
-from stream_lfm.model.rows import Rows
+from stream_lfm.model.fold_in import empty_rows, predict_pairs, solve_items, solve_users
+from stream_lfm.model.rows import Rows, history_of, transpose
 from tests.support.reference_solve import solve_item, solve_user
 from tests.support.tastes import START, grouped_log, log_of, model_of
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stream_lfm.model.nearness import item_similarity, liking, taste_vectors
+from stream_lfm.model.similarity import item_similarity, liking, taste_vectors
 from tests.support.tastes import grouped_log, log_of, model_of
 
 FOUR_USERS = [

@@ -3,8 +3,7 @@ import pytest
 from scipy import sparse
 
 from stream_lfm.model.corpus import latest_places
-from stream_lfm.model.reshape import transpose
-from stream_lfm.model.rows import Rows
+from stream_lfm.model.rows import Rows, transpose
 
 
 @pytest.mark.parametrize("entries", [0, 30, 200_000])  # the last is split among threads

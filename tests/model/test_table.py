@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from stream_lfm.model import table as table_module
+from stream_lfm.model.scorer import UserScorer
 from stream_lfm.model.table import ItemTable
-from stream_lfm.model.taste import Taste
 from tests.support.tastes import grouped_log, model_of
 
 
@@ -28,7 +28,7 @@ def test_any_changes_leave_the_table_as_if_built_at_once(model, monkeypatch, ske
         assert table.live_count == fresh.live_count == table.live.sum()
         np.testing.assert_allclose(table.gram, fresh.gram, atol=1e-4)
         np.testing.assert_allclose(
-            Taste(table, *history).top(5)[1], Taste(fresh, *history).top(5)[1], atol=1e-4
+            UserScorer(table, *history).top(5)[1], UserScorer(fresh, *history).top(5)[1], atol=1e-4
         )
 
 
@@ -36,7 +36,7 @@ def test_reserved_and_removed_items_are_in_no_list(model):
     table = model.table.copy()
     table.reserve(np.array([0, 130]), np.array([77, 78]))
     table.remove(np.array([1]))
-    listed = Taste(table, np.array([130]), np.array([5.0]), np.array([0])).top(1_000)[0]
+    listed = UserScorer(table, np.array([130]), np.array([5.0]), np.array([0])).top(1_000)[0]
     assert sorted(listed) == [0, *range(2, 120)]
     assert table.rows[130].any()
     assert (table.rows[0] == model.table.rows[0]).all()

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from stream_lfm.model import taste as taste_module
-from stream_lfm.model.reshape import history_of
-from stream_lfm.model.taste import Taste
+from stream_lfm.model import scorer as taste_module
+from stream_lfm.model.rows import history_of
+from stream_lfm.model.scorer import UserScorer
 from tests.support.tastes import DAY, SECOND, grouped_log, model_of
 
 
@@ -14,7 +14,7 @@ def model():
 
 def basket(model, items, values=5, *, days_ago=0, step=SECOND):
     times = model.table.clock - days_ago * DAY + step * np.arange(-len(items), 0)
-    return Taste(model.table, np.array(items, np.int32), np.broadcast_to(values, len(items)), times)
+    return UserScorer(model.table, np.array(items, np.int32), np.broadcast_to(values, len(items)), times)
 
 
 @pytest.mark.parametrize("feedback", ["ratings", "implicit"])

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from stream_lfm.model.params import Params
-from stream_lfm.model.reshape import history_of
-from stream_lfm.model.taste import Taste
+from stream_lfm.model.rows import history_of
+from stream_lfm.model.scorer import UserScorer
 from tests.support.tastes import DAY, START, grouped_log, log_of, model_of
 
 BOTH = pytest.mark.parametrize("feedback", ["ratings", "implicit"])
@@ -33,7 +33,7 @@ def test_scores_stay_finite(events, feedback):
 
 def test_no_ratings_give_an_empty_list():
     model = model_of(log_of([]))
-    assert not len(Taste(model.table, *model.rows[1:]).top(10)[0])
+    assert not len(UserScorer(model.table, *model.rows[1:]).top(10)[0])
 
 
 def test_equal_ratings_predict_that_rating():
@@ -119,5 +119,5 @@ def test_old_ratings_fade_when_asked(setting):
     log = log_of(old + [(user, item, 1 + 4 * item) for user in range(40, 50) for item in (0, 1)])
     kept, faded = model_of(log), model_of(log, **setting)
     stranger = [column[:0] for column in history_of(kept.rows, 0)]
-    assert Taste(kept.table, *stranger).predict()[0] > 3.5
-    assert Taste(faded.table, *stranger).predict()[0] < 2.5
+    assert UserScorer(kept.table, *stranger).predict()[0] > 3.5
+    assert UserScorer(faded.table, *stranger).predict()[0] < 2.5

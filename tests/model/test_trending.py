@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from stream_lfm.model.live import empty_rows, solve_items
-from stream_lfm.model.reshape import transpose
+from stream_lfm.model.fold_in import empty_rows, solve_items
+from stream_lfm.model.rows import transpose
 from stream_lfm.model.table import ItemTable
 from tests.support.tastes import DAY, SECOND, START, log_of, model_of
 

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 from stream_lfm.errors import RetrainRefusedError, StoreFullError, StreamLfmError
+from stream_lfm.retrain import schedule as growth
 from stream_lfm.retrain.local import train_locally
 from stream_lfm.retrain.run import retrain, rollback
 from stream_lfm.retrain.schedule import Schedule
 from stream_lfm.store.generations import Generations, LeaseLostError
 from stream_lfm.store.layout import Side, key_of
 from stream_lfm.store.pairs import PairEditor
-from stream_lfm.update import growth
 from tests.support.direct import Direct, delete, forget, random_events, rate
-from tests.support.plain_fold import plain_fold
+from tests.support.plain_merge import plain_merge
 from tests.support.waiting import wait_until
 
 EVENTS = random_events(0, 3_000, users=100, items=120)
@@ -54,7 +54,7 @@ def test_events_during_training_are_solved_in_the_new_generation(direct):
     assert direct.store.generations.pointers().live == made.id
     assert direct.row(Side.ITEM, "novel").counts[0] == 1
     assert direct.row(Side.USER, "u1").versions[0] == 0
-    direct.assert_sound(plain_fold(EVENTS + meanwhile))
+    direct.assert_sound(plain_merge(EVENTS + meanwhile))
 
 
 def test_events_just_before_the_switch_are_solved_though_training_saw_no_change(direct, monkeypatch):
@@ -67,7 +67,7 @@ def test_events_just_before_the_switch_are_solved_though_training_saw_no_change(
 
     monkeypatch.setattr(Generations, "switch", switch_after_events)
     retrain(direct.store, direct.settings)
-    direct.assert_sound(plain_fold(EVENTS + late))
+    direct.assert_sound(plain_merge(EVENTS + late))
 
 
 def test_a_clearly_worse_generation_is_refused_unless_forced(direct):
@@ -85,7 +85,7 @@ def test_a_clearly_worse_generation_is_refused_unless_forced(direct):
     assert direct.store.generations.pointers().live == live
     assert direct.store.generations.recent()[0].refused
     assert stored_generations(direct) == {live}
-    direct.assert_sound(plain_fold(EVENTS + LATER))
+    direct.assert_sound(plain_merge(EVENTS + LATER))
 
     again = random_events(2, 3_000, users=100, items=120, start=20_000)
     assert retrain(direct.store, direct.settings, engine=worsen(again), force=True).id != live
@@ -95,7 +95,7 @@ def test_a_non_finite_generation_is_refused_even_if_forced(direct):
     engine = then(lambda job, built: spoil(job, built, lambda vectors: vectors * np.nan))
     with pytest.raises(RetrainRefusedError, match="not finite"):
         retrain(direct.store, direct.settings, engine=engine, force=True)
-    direct.assert_sound(plain_fold(EVENTS))
+    direct.assert_sound(plain_merge(EVENTS))
 
 
 def test_the_debris_of_a_killed_retrain_is_collected(direct, monkeypatch):
@@ -106,7 +106,7 @@ def test_the_debris_of_a_killed_retrain_is_collected(direct, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         retrain(direct.store, direct.settings, engine=then(die))
     assert len(stored_generations(direct)) == 2
-    direct.assert_sound(plain_fold(EVENTS))
+    direct.assert_sound(plain_merge(EVENTS))
     kept = {retrain(direct.store, direct.settings).id for _ in range(2)}
     assert stored_generations(direct) == kept
 
@@ -123,7 +123,7 @@ def test_a_retrain_that_lost_its_lease_cannot_switch(direct):
     assert store.generations.pointers().live == winner[0].id
     with pytest.raises(LeaseLostError):
         store.generations.collect("a replaced token")
-    direct.assert_sound(plain_fold(EVENTS))
+    direct.assert_sound(plain_merge(EVENTS))
 
 
 def test_rollback_keeps_later_ratings_across_a_change_of_factors(direct):
@@ -134,7 +134,7 @@ def test_rollback_keeps_later_ratings_across_a_change_of_factors(direct):
     assert retrain(direct.store, replace(direct.settings, factors=50)).params.factors == 50
     direct.ingest(*LATER)
     assert rollback(direct.store).params.factors == 8
-    direct.assert_sound(plain_fold(EVENTS + LATER))
+    direct.assert_sound(plain_merge(EVENTS + LATER))
 
 
 def test_a_generation_that_a_shard_lost_is_trained_again(direct):
@@ -143,7 +143,7 @@ def test_a_generation_that_a_shard_lost_is_trained_again(direct):
     store.servers.one(store.layout.shards[3].script("drop_generation", keys, live))
     direct.updater.recover()
     assert store.generations.pointers().live != live
-    direct.assert_sound(plain_fold(EVENTS))
+    direct.assert_sound(plain_merge(EVENTS))
 
 
 def test_two_schedules_retrain_once_per_change_and_never_when_idle(direct):
@@ -175,7 +175,7 @@ def test_events_go_on_when_an_automatic_retrain_has_no_room(settings, monkeypatc
     direct.ingest(*EVENTS[100:1000])
     direct.ingest(*EVENTS[1000:])
     assert len(tries) == 1
-    direct.assert_sound(plain_fold(EVENTS))
+    direct.assert_sound(plain_merge(EVENTS))
 
 
 def test_a_schedule_that_has_no_room_waits_its_interval(direct, monkeypatch):
@@ -200,7 +200,7 @@ def test_an_erasure_under_way_leaves_nothing_in_the_new_generation(direct, monke
         return built
 
     retrain(direct.store, direct.settings, engine=half_erased)
-    direct.assert_sound(plain_fold([*EVENTS, forget("u1", 20_000)]))
+    direct.assert_sound(plain_merge([*EVENTS, forget("u1", 20_000)]))
 
 
 @pytest.mark.parametrize("feedback", ["ratings", "implicit"])
@@ -219,9 +219,9 @@ def test_next_to_no_data_trains_and_learns_on(settings, feedback, events):
     for event in events:
         direct.ingest(event)
     retrain(direct.store, direct.settings)
-    direct.assert_sound(plain_fold(events, feedback == "implicit"))
+    direct.assert_sound(plain_merge(events, feedback == "implicit"))
     direct.ingest(*EVENTS[:300])
-    direct.assert_sound(plain_fold(events + EVENTS[:300], feedback == "implicit"))
+    direct.assert_sound(plain_merge(events + EVENTS[:300], feedback == "implicit"))
 
 
 def test_a_schedule_that_starts_first_leaves_the_kind_of_feedback_to_the_writer(settings):

@@ -4,8 +4,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from stream_lfm.model.reshape import offsets, take_rows, transpose
-from stream_lfm.model.rows import Rows
+from stream_lfm.model.rows import Rows, offsets, take_rows, transpose
 from stream_lfm.spark.blocks import Block, merge, stacked, turn_over
 
 

@@ -9,7 +9,7 @@ import pytest
 from stream_lfm.local.redis_server import RedisServer
 from tests.support.cli import variables
 from tests.support.direct import Direct, random_events
-from tests.support.plain_fold import plain_fold
+from tests.support.plain_merge import plain_merge
 from tests.support.servers import started
 
 needs_pyspark = pytest.mark.skipif(not find_spec("pyspark"), reason="the spark extra is not installed")
@@ -67,7 +67,7 @@ def test_under_spark_submit_with_no_secret_in_its_logs(spark_home, settings, tmp
         done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         assert f'"generation":{direct.store.generations.live().number}' in done.stdout
-        direct.assert_sound(plain_fold(EVENTS))
+        direct.assert_sound(plain_merge(EVENTS))
     recorded = "".join(path.read_text() for path in events.rglob("events_*"))
     assert '"spark.master":"local[1]"' in recorded
     assert "SparkListenerTaskEnd" in recorded

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from stream_lfm.errors import UnavailableError
-from stream_lfm.model.live import predict_pairs
+from stream_lfm.model.fold_in import predict_pairs
 from stream_lfm.retrain.local import train_locally
 from stream_lfm.retrain.run import retrain, rollback
 from stream_lfm.settings.spark import SparkSettings
 from stream_lfm.spark.engine import SparkEngine
 from stream_lfm.store.layout import Side
 from tests.support.direct import Direct, delete, forget, random_events, rate
-from tests.support.plain_fold import plain_fold
+from tests.support.plain_merge import plain_merge
 from tests.support.waiting import wait_until
 
 # Enough for the ridges and the blend to be tuned, and for 1 MB to hold the item rows but not the users'.
@@ -94,7 +94,7 @@ def test_broadcasting_gives_the_local_engines_predictions(spark, settings):
     direct = filled(settings, iterations=4)
     first = direct.store.generations.live()
     assert_like_local(direct, SparkEngine(spark))
-    direct.assert_sound(plain_fold(EVENTS))
+    direct.assert_sound(plain_merge(EVENTS))
     assert rollback(direct.store).id == first.id
     assert not spark.sparkContext._jsc.getPersistentRDDs()
 
@@ -118,14 +118,14 @@ def test_blocks_read_again_after_the_ratings_changed_leave_a_sound_store(spark, 
     assert not alive
     assert direct.store.generations.pointers().live == made.id
     assert made.history[-1]["rmse"] < 1  # the ratings spread by 1.6
-    direct.assert_sound(plain_fold(EVENTS + meanwhile))
+    direct.assert_sound(plain_merge(EVENTS + meanwhile))
 
 
 def test_more_blocks_than_rows(spark, settings):
     events = [rate("ann", "up", 5), rate("ann", "heat", 1), rate("bob", "up", 2), delete("bob", "up", 1)]
     direct = filled(settings, events, iterations=1)
     retrain(direct.store, direct.settings, engine=SparkEngine(spark, SparkSettings(spark_blocks=3)))
-    direct.assert_sound(plain_fold(events))
+    direct.assert_sound(plain_merge(events))
 
 
 def test_an_executor_that_finds_another_store_stops_the_retrain(spark, settings):

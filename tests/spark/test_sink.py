@@ -7,7 +7,7 @@ from pyspark.sql import functions as sql
 
 from stream_lfm.consume.gaps import MissingEventsError
 from stream_lfm.errors import GapError, InputError, UsageError
-from stream_lfm.log.topic import Topic
+from stream_lfm.kafka.topic import Topic
 from stream_lfm.recommender import Recommender
 from stream_lfm.spark.sink import Sink
 from stream_lfm.store.store import Store

@@ -8,7 +8,7 @@ from stream_lfm.store import histories
 from stream_lfm.store.layout import Side, key_of
 from stream_lfm.store.segments import Segments
 from tests.support.direct import START, Direct, delete, forget, random_events, rate
-from tests.support.plain_fold import plain_fold
+from tests.support.plain_merge import plain_merge
 
 USER = "ada@example.org"
 
@@ -37,7 +37,7 @@ def test_only_a_marker_is_left_and_a_replay_adds_nothing(settings, feedback):
     assert direct.ingest(*theirs, rate(USER, "late", 3, at=100)).applied == 0
     rollback(direct.store)
     assert traces(direct) == {"forgotten"}
-    direct.assert_sound(plain_fold(others, feedback == "implicit"))
+    direct.assert_sound(plain_merge(others, feedback == "implicit"))
 
 
 def test_later_events_start_a_new_history(settings):
@@ -67,7 +67,7 @@ def test_an_erasure_cut_short_is_finished_by_the_next_worker(settings):
     direct.write_and_die([forget(USER, 100)])
     Direct(settings).updater.recover()
     assert traces(direct) == {"forgotten"}
-    direct.assert_sound(plain_fold(others))
+    direct.assert_sound(plain_merge(others))
 
 
 def test_markers_expire_by_when_they_were_stored(settings):
@@ -80,7 +80,7 @@ def test_markers_expire_by_when_they_were_stored(settings):
     forgetful = Direct(settings, deletion_memory=0)
     retrain(forgetful.store, forgetful.settings)
     assert traces(direct) == set()
-    direct.assert_sound(plain_fold(others))
+    direct.assert_sound(plain_merge(others))
     assert direct.ingest(rate("gone", "i1", 1)).applied == 1
 
 
@@ -108,4 +108,4 @@ def test_erasing_a_fan_of_popular_items_rewrites_them_a_few_at_a_time(settings, 
     direct.ingest(forget(USER, 100))
     assert max(sizes) < 1_000
     assert traces(direct) == {"forgotten"}
-    direct.assert_sound(plain_fold(others))
+    direct.assert_sound(plain_merge(others))

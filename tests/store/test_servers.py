@@ -13,7 +13,7 @@ from stream_lfm.retrain.run import retrain, rollback
 from stream_lfm.store.servers import Servers
 from stream_lfm.store.store import Store
 from tests.support.direct import Direct, forget, random_events
-from tests.support.plain_fold import plain_fold
+from tests.support.plain_merge import plain_merge
 from tests.support.servers import started
 from tests.support.tools import certificate, conda_tool
 
@@ -26,7 +26,7 @@ def exercise(direct, tmp_path):
     direct.ingest(*EVENTS[:5])
     retrain(direct.store, direct.settings)
     rollback(direct.store)
-    expected = plain_fold(EVENTS + EVENTS[:5], implicit=True)
+    expected = plain_merge(EVENTS + EVENTS[:5], implicit=True)
     assert backup(direct.store, tmp_path / "backup").ratings == len(expected)
     direct.assert_sound(expected)
 

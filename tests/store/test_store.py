@@ -11,7 +11,7 @@ from stream_lfm.retrain.run import retrain
 from stream_lfm.store.layout import Layout
 from stream_lfm.store.store import Store
 from tests.support.direct import Direct, random_events, rate
-from tests.support.plain_fold import plain_fold
+from tests.support.plain_merge import plain_merge
 from tests.support.servers import started
 
 
@@ -71,11 +71,11 @@ def test_a_full_redis_takes_nothing_and_then_everything(own):
     configure(own, "maxmemory", 1)
     with pytest.raises(StoreFullError):
         own.apply(events[100:], 100)
-    assert own.ratings() == plain_fold(events[:100], implicit=True)
+    assert own.ratings() == plain_merge(events[:100], implicit=True)
     configure(own, "maxmemory", 0)
     own.apply(events[100:], 100)
     own.updater.flush()
-    own.assert_sound(plain_fold(events, implicit=True))
+    own.assert_sound(plain_merge(events, implicit=True))
 
 
 def test_scripts_come_back_after_a_flush(own):
@@ -105,7 +105,7 @@ def test_a_full_redis_can_be_backed_up(own, tmp_path):
     events = random_events(0, 200)
     own.ingest(*events)
     configure(own, "maxmemory", 1)
-    assert backup(own.store, tmp_path / "backup").ratings == len(plain_fold(events, implicit=True))
+    assert backup(own.store, tmp_path / "backup").ratings == len(plain_merge(events, implicit=True))
 
 
 def test_a_retrain_that_fills_redis_gives_the_room_back(own):

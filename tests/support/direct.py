@@ -9,8 +9,8 @@ from stream_lfm.events.batch import Span
 from stream_lfm.events.decoder import EventDecoder
 from stream_lfm.maintain.check import check
 from stream_lfm.maintain.contents import current_ratings
+from stream_lfm.store.event_writer import KeyedEvents
 from stream_lfm.store.layout import key_of
-from stream_lfm.store.slices import Events
 from stream_lfm.store.store import Store
 from stream_lfm.update.updater import Updater
 
@@ -64,7 +64,7 @@ class Direct:
 
     def write_and_die(self, events, start=None):
         """What a worker leaves when it is killed between its write and its solves."""
-        return self.store.ledger.write(Events([self.batch(events, start)]), "dead")
+        return self.store.event_writer.write(KeyedEvents([self.batch(events, start)]), "dead")
 
     def ratings(self):
         return {

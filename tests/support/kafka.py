@@ -5,8 +5,8 @@ import time
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
-from stream_lfm.log.reader import Reader
-from stream_lfm.log.topic import Topic
+from stream_lfm.kafka.reader import Reader
+from stream_lfm.kafka.topic import Topic
 from tests.support.waiting import wait_until
 
 # Broker settings under which a killed broker is missed within seconds.

@@ -6,10 +6,9 @@ import numpy as np
 
 from stream_lfm.evaluate.dataset import Dataset, Log
 from stream_lfm.evaluate.histories import by_user, folded
-from stream_lfm.model.reshape import history_of
-from stream_lfm.model.rows import Rows
+from stream_lfm.model.rows import Rows, history_of
+from stream_lfm.model.scorer import UserScorer
 from stream_lfm.model.table import ItemTable
-from stream_lfm.model.taste import Taste
 from stream_lfm.model.train import Trained, train
 from stream_lfm.settings.model import ModelSettings
 
@@ -54,7 +53,7 @@ class Model(NamedTuple):
         return self.trained.params
 
     def taste(self, user):
-        return Taste(self.table, *history_of(self.rows, user))
+        return UserScorer(self.table, *history_of(self.rows, user))
 
     def top(self, user, n):
         return self.taste(user).top(n, exclude=history_of(self.rows, user)[0])[0].tolist()

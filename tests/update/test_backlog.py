@@ -4,19 +4,19 @@ import numpy as np
 import pytest
 
 from stream_lfm.store.layout import Side
-from stream_lfm.update.backlog import GIANT_ROW, LIGHT_ROW, Backlog
+from stream_lfm.update.deferred import GIANT_ROW, LIGHT_ROW, DeferredRows
 
 
 def test_waiting_bounds_the_work_per_event_however_large_the_row():
     for size in (300, 30_000, 1_000_000):
-        backlog, one = Backlog(Side.ITEM), np.ones(1, np.int64)
+        backlog, one = DeferredRows(Side.ITEM), np.ones(1, np.int64)
         work = sum(backlog.touch(one, 10 * one, size * one).sizes.sum() for _ in range(2_000))
         assert 0 < work / 20_000 <= 101
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_touched_row_is_due_or_waits_with_under_one_percent_of_change(seed):
-    random, backlog, waiting = np.random.default_rng(seed), Backlog(Side.USER), {}
+    random, backlog, waiting = np.random.default_rng(seed), DeferredRows(Side.USER), {}
     sizes = random.integers(1, 3_000, 700)
     for _ in range(60):
         keys = random.choice(len(sizes), random.integers(100), replace=False)
@@ -32,14 +32,14 @@ def test_a_touched_row_is_due_or_waits_with_under_one_percent_of_change(seed):
 
 
 def test_a_waiting_row_that_has_become_light_is_solved_once():
-    backlog, key = Backlog(Side.ITEM), np.array([7])
+    backlog, key = DeferredRows(Side.ITEM), np.array([7])
     backlog.touch(key, np.ones(1), np.array([1_000]))
     assert backlog.touch(key, np.ones(1), np.array([3])).keys.tolist() == [7]
     assert not len(backlog.take(math.inf).keys)
 
 
 def test_busy_rows_do_not_keep_a_quiet_one_waiting():
-    backlog, keys, taken = Backlog(Side.ITEM), np.arange(10), []
+    backlog, keys, taken = DeferredRows(Side.ITEM), np.arange(10), []
     backlog.touch(keys, np.ones(10), np.full(10, 10_000))
     for _ in range(10):
         taken += backlog.take(1).keys.tolist()
@@ -48,7 +48,7 @@ def test_busy_rows_do_not_keep_a_quiet_one_waiting():
 
 
 def test_a_giant_rests_until_it_is_asked_for():
-    backlog = Backlog(Side.ITEM)
+    backlog = DeferredRows(Side.ITEM)
     backlog.touch(np.arange(2), np.ones(2), np.array([1_000 * GIANT_ROW, 1_000]))
     assert backlog.take(math.inf).keys.tolist() == [1]
     assert backlog.take(math.inf, rest_giants=False).keys.tolist() == [0]

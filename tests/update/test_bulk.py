@@ -7,11 +7,11 @@ import pytest
 
 from stream_lfm.errors import GapError
 from stream_lfm.events.batch import Span
+from stream_lfm.maintain import bulk_load as load
 from stream_lfm.maintain.contents import current_ratings
-from stream_lfm.refresh.refresher import Due, Refresher
 from stream_lfm.store.layout import Side, key_of
 from stream_lfm.store.store import Store
-from stream_lfm.update import load
+from stream_lfm.update.solver import Due, FoldInSolver
 from tests.support.batches import decode, rows_of
 from tests.support.direct import random_events, rate
 from tests.update.test_updater import reference_item, trained
@@ -47,9 +47,9 @@ def test_joining_does_not_hide_a_gap(store):
 def test_a_giant_item_is_solved_from_a_sample_of_its_users(settings, monkeypatch):
     crowd = [rate(f"u{user}", "hit", 4.5 + (user % 2) / 2) for user in range(6_000)]
     direct = trained(settings, random_events(0, 20_000, users=6_000) + crowd)
-    monkeypatch.setattr("stream_lfm.refresh.refresher.SAMPLED_USERS", 2_000)
+    monkeypatch.setattr("stream_lfm.update.solver.SAMPLED_USERS", 2_000)
     read, keys = direct.store.factors.read, []
-    refresher = Refresher(direct.store)
+    refresher = FoldInSolver(direct.store)
     refresher.sync()
     with monkeypatch.context() as spied:
         spied.setattr(direct.store.factors, "read", lambda *call: keys.extend(call[2]) or read(*call))

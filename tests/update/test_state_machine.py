@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 
 from stream_lfm.retrain.run import retrain, rollback
 from tests.support.direct import Direct, delete, forget, rate
-from tests.support.plain_fold import plain_fold
+from tests.support.plain_merge import plain_merge
 
 users, items = st.sampled_from(["a", "b", "c", "d"]), st.sampled_from(["w", "x", "y", "z"])
 
@@ -61,7 +61,7 @@ def test_the_store_is_the_fold_of_its_events(settings, feedback):
             # An implicit total cannot be split at a time in its past.
             self.send([forget(user, self.now - (0 if implicit else late))], crash)
 
-        @precondition(lambda self: plain_fold(self.events, implicit))
+        @precondition(lambda self: plain_merge(self.events, implicit))
         @rule(factors=st.sampled_from([None, 2, 17]))
         def retrain(self, factors):
             made = retrain(self.direct.store, type(settings)(factors=factors, iterations=2))
@@ -75,7 +75,7 @@ def test_the_store_is_the_fold_of_its_events(settings, feedback):
 
         @invariant()
         def is_sound(self):
-            self.direct.assert_sound(plain_fold(self.events, implicit))
+            self.direct.assert_sound(plain_merge(self.events, implicit))
 
     options = hypothesis.settings(
         max_examples=20,

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from stream_lfm.errors import UnavailableError
-from stream_lfm.refresh import catch_up
 from stream_lfm.retrain.run import retrain
+from stream_lfm.store.event_writer import KeyedEvents
+from stream_lfm.store.item_cache import ItemFactorCache, as_rows
 from stream_lfm.store.layout import Side, key_of
-from stream_lfm.store.mirror import Mirror, as_rows
-from stream_lfm.store.slices import Events
+from stream_lfm.update import recovery as catch_up
 from tests.support.direct import Direct, delete, forget, random_events, rate
-from tests.support.plain_fold import plain_fold
+from tests.support.plain_merge import plain_merge
 from tests.support.reference_solve import solve_item, solve_user
 
 LATER = 100_000
@@ -44,7 +44,7 @@ def reference_item(direct, item):
 @pytest.mark.parametrize("feedback", ["ratings", "implicit"])
 def test_a_batch_solves_its_rows_exactly_and_no_others(settings, feedback):
     direct = trained(settings, random_events(0, 900), feedback=feedback)
-    mirror, before = Mirror.load(direct.store), {side: direct.rows(side) for side in Side}
+    mirror, before = ItemFactorCache.load(direct.store), {side: direct.rows(side) for side in Side}
     direct.apply([rate("u1", "i2", 5, LATER), rate("new", "i3", 2, LATER), rate("u4", "novel", 4, LATER)], 0)
 
     for side, names in {Side.USER: ["u1", "new", "u4"], Side.ITEM: ["i2", "i3", "novel"]}.items():
@@ -60,7 +60,7 @@ def test_a_batch_solves_its_rows_exactly_and_no_others(settings, feedback):
 def test_a_deleted_rating_leaves_no_trace_in_the_row(settings):
     direct = trained(settings, random_events(0, 900))
     direct.ingest(rate("new", "i1", 5, LATER), rate("new", "i2", 1, LATER))
-    mirror = Mirror.load(direct.store)
+    mirror = ItemFactorCache.load(direct.store)
     direct.ingest(delete("new", "i1", LATER))
     only_b = solve_user(mirror.table, mirror.numbers(np.array([key_of("i2")])), np.ones(1))
     assert_solved(direct, Side.USER, "new", only_b)
@@ -95,7 +95,7 @@ def test_an_empty_store_trains_itself_as_it_grows(settings):
     for start in range(1, len(events), 50):
         direct.ingest(*events[start : start + 50])
     assert direct.store.generations.live().ratings > direct.store.totals().ratings / 2
-    direct.assert_sound(plain_fold(events))
+    direct.assert_sound(plain_merge(events))
 
 
 def test_a_worker_finishes_the_solves_of_one_that_died(settings, monkeypatch):
@@ -104,7 +104,7 @@ def test_a_worker_finishes_the_solves_of_one_that_died(settings, monkeypatch):
     direct.write_and_die(events[200:])
     monkeypatch.setattr(catch_up, "_ABANDONED_SECONDS", -10)
     Direct(settings).updater.idle()
-    direct.assert_sound(plain_fold(events))
+    direct.assert_sound(plain_merge(events))
 
 
 def test_a_slow_worker_cannot_overwrite_a_newer_row(settings):
@@ -132,11 +132,11 @@ def test_a_long_solve_keeps_showing_that_its_worker_lives(settings, monkeypatch)
     events = random_events(0, 600)
     direct, marked = trained(settings, events[:300]), []
     monkeypatch.setattr("stream_lfm.update.batch._ENTRIES_PER_INSTALMENT", 200)
-    mark = direct.store.writers.mark
-    monkeypatch.setattr(direct.store.writers, "mark", lambda writer: marked.append(mark(writer)))
+    mark = direct.store.dirty_flags.mark
+    monkeypatch.setattr(direct.store.dirty_flags, "mark", lambda writer: marked.append(mark(writer)))
     direct.ingest(*events[300:])
     assert len(marked) > 10
-    direct.assert_sound(plain_fold(events))
+    direct.assert_sound(plain_merge(events))
 
 
 def test_writes_go_on_between_instalments_and_become_visible_in_order(settings, monkeypatch):
@@ -145,19 +145,19 @@ def test_writes_go_on_between_instalments_and_become_visible_in_order(settings, 
     monkeypatch.setattr("stream_lfm.update.batch._ENTRIES_PER_INSTALMENT", 200)
     updater, visible = direct.updater, []
     for start in range(0, 600, 20):
-        updater.write(Events([direct.batch(events[300 + start : 320 + start], start)]))
+        updater.write(KeyedEvents([direct.batch(events[300 + start : 320 + start], start)]))
         updater.solve_some(behind=False)
         visible.append(direct.store.sources.visible().get("log", 0))
         assert visible[-1] == 20 * (updater.visible_writes - 1)
     assert visible == sorted(visible) and 2 < len(set(visible)) < 15
     updater.flush()
     assert direct.store.sources.visible() == {"log": 600}
-    direct.assert_sound(plain_fold(events))
+    direct.assert_sound(plain_merge(events))
 
 
 def test_nothing_is_solved_from_the_caches_of_a_recovery_that_broke_off(settings, monkeypatch):
     direct = trained(settings, random_events(0, 600))
-    direct.updater.write(Events([direct.batch([rate("new", "i1", 5, LATER)], 0)]))
+    direct.updater.write(KeyedEvents([direct.batch([rate("new", "i1", 5, LATER)], 0)]))
 
     def time_out(*_):
         raise UnavailableError("Redis is unavailable")
@@ -196,7 +196,7 @@ def test_a_cache_too_small_for_one_item_gives_the_same_row(settings):
 
 def test_a_mirror_follows_changes_and_knows_when_it_has_fallen_behind(settings, monkeypatch):
     direct = trained(settings, random_events(0, 200))
-    mirror, feed = Mirror.load(direct.store), direct.store.feed
+    mirror, feed = ItemFactorCache.load(direct.store), direct.store.feed
     direct.ingest(rate("u1", "novel", 5, LATER))
     assert mirror.follow(feed.head()).items.tolist() == [key_of("novel")]
     assert mirror.table.live[mirror.index.find(np.array([key_of("novel")]))].all()

@@ -15,7 +15,7 @@ from stream_lfm.http.backend import Backend
 from stream_lfm.http.inputs import Input
 from stream_lfm.http.metrics import process_exposition, topic_metrics
 from stream_lfm.http.operations import Section
-from stream_lfm.log.sources import parse_source
+from stream_lfm.kafka.topic import parse_source
 from stream_lfm.maintain.status import Status, read_status
 from stream_lfm.recommender import Recommender
 from stream_lfm.store.rejects import StoredReject

@@ -1,0 +1,149 @@
+"""The commands that move events between files and the system."""
+
+import math
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+import click
+
+from stream_lfm.cli.command import Call, command
+from stream_lfm.cli.file_options import Files, counted, file_options
+from stream_lfm.cli.output import note, print_fields, progress
+from stream_lfm.cli.training import print_iteration
+from stream_lfm.errors import StreamLfmError, UsageError
+
+if TYPE_CHECKING:
+    from stream_lfm.store.store import Store
+
+
+@command("feedback", "rating_min", "rating_max", "factors")
+@click.argument("file", required=False)
+@click.option("--no-retrain", is_flag=True, help="Update the rows that changed, without a full retrain.")
+@click.option("--again", is_flag=True, help="Count every row, even if this file was loaded before.")
+@file_options()
+def load(call: Call, file: str | None, no_retrain: bool, again: bool, files: Files) -> None:
+    """Load a ratings file straight into Redis, then retrain.
+
+    FILE is CSV or similar, JSON, JSON Lines or Parquet, gzipped or not; - is standard input.
+    Loading a file again, or after it has grown, adds only the rows that are new.
+    """
+    from stream_lfm.maintain.bulk_load import load_batches
+    from stream_lfm.maintain.load_file import file_batches, file_marks
+    from stream_lfm.store.store import Store
+
+    if not file and not files.items:
+        raise UsageError("give a ratings FILE, or a catalogue with --items")
+    settings = call.settings
+    with ExitStack() as held:
+        # A refused file must not create the namespace, which would fix its kind of feedback.
+        store = held.enter_context(Store.open(settings, create=False))
+        ratings = items = None
+        if file:
+            ratings = held.enter_context(
+                files.open_ratings(file, settings, store.feedback, file_marks(store))
+            )
+        if files.items:
+            items = held.enter_context(files.open_items(settings))
+        store.attach(create=True)
+        rating_batches = file_batches(store, ratings, again=again) if ratings else iter(())
+        rows, described = (opened.good_rows if opened else 0 for opened in (ratings, items))
+        if items:
+            load_batches(store, settings, items.batches(), train=False)
+        with progress("Loading" if no_retrain else "Loading, then training", rows) as advance:
+            batches, train = counted(rating_batches, advance), bool(ratings) and not no_retrain
+            loaded = load_batches(store, settings, batches, train=train, on_iteration=print_iteration)
+        totals = store.totals()
+    for reject in loaded.rejects[:3]:
+        note(f"The store refused a row: {reject.reason}")
+    summary = {
+        "loaded": loaded.applied,
+        "already_loaded": loaded.skipped,
+        "rejected": len(loaded.rejects) + sum(len(opened.bad_rows) for opened in (ratings, items) if opened),
+        "catalogue_rows": described,
+        "ratings": totals.ratings,
+        "users": totals.users,
+        "items": totals.items,
+        "generation": loaded.generation.number if loaded.generation else None,
+    }
+    document = summary | {"read_as": ratings.reading if ratings else None}
+    shown = {name.replace("_", " "): value for name, value in summary.items() if value or name == "loaded"}
+    call.result(document, lambda: print_fields(shown))
+
+
+@command("feedback", redis=False, kafka="required")
+@click.argument("file")
+@click.option("--rate", type=float, metavar="N", help="Events per second.  [default: as fast as possible]")
+@file_options()
+def publish(call: Call, file: str, rate: float | None, files: Files) -> None:
+    """Send a file of ratings to Kafka, in the file's order. FILE may be - for standard input.
+
+    Returns once Kafka has acknowledged every event. Publishing a file again sends its events again.
+    """
+    from stream_lfm.kafka.publisher import Publisher, publish_batches
+    from stream_lfm.kafka.topic import Topic
+
+    if rate is not None and not 0 < rate < math.inf:
+        raise UsageError("--rate must be a number above 0")
+    settings = call.settings
+    with Topic(settings) as topic:
+        topic.refuse_compaction()  # now, not after reading a large file; likewise if Kafka is down
+    with ExitStack() as held:
+        ratings = held.enter_context(files.open_ratings(file, settings, settings.feedback or "ratings"))
+        items = held.enter_context(files.open_items(settings)) if files.items else None
+        publisher = held.enter_context(Publisher(settings))
+        listed = publish_batches(publisher, items.batches()) if items else 0
+        with progress("Publishing", ratings.good_rows) as advance:
+            published = publish_batches(publisher, ratings.batches(), rate, advance)
+        done = {
+            "topic": settings.topic,
+            "published": published,
+            "items": listed,
+            "rejected": len(ratings.bad_rows),
+        }
+    call.result(done, lambda: print_fields(done))
+
+
+@command()
+@click.argument("file")
+@click.option("--factors", is_flag=True, help="Write each user's and item's factors instead.")
+def export(call: Call, file: str, factors: bool) -> None:
+    """Write the current ratings as user,item,rating,timestamp.
+
+    FILE ends in .csv, .csv.gz or .parquet; - is CSV on standard output.
+    """
+    from stream_lfm.store.store import Store
+
+    if file == "-" and call.json:
+        raise UsageError("--json and - both write to standard output; give a file name")
+    with Store.open(call.settings, create=False) as store:
+        rows = _export_factors(store, file) if factors else _export_ratings(store, file)
+    what = "rows of factors" if factors else "ratings"
+    where = "standard output" if file == "-" else file
+    call.result({"file": file, "rows": rows}, lambda: note(f"Wrote {rows:,} {what} to {where}"))
+
+
+def _export_ratings(store: "Store", file: str) -> int:
+    from stream_lfm.files.export import write_ratings
+    from stream_lfm.maintain.contents import current_ratings
+
+    with progress("Exporting", store.totals().ratings) as advance:
+        return write_ratings(file, counted(current_ratings(store), advance))
+
+
+def _export_factors(store: "Store", file: str) -> int:
+    from stream_lfm.files.export import write_factors
+    from stream_lfm.maintain.contents import factor_rows
+    from stream_lfm.store.layout import Side
+
+    generation = store.generations.live()
+    if generation is None:
+        raise StreamLfmError("there are no factors yet: load ratings, or run `stream-lfm retrain`")
+    params = generation.params
+    columns = {f"ranking_{n}": params.ranking.start + n for n in range(params.factors)}
+    if params.explicit:
+        columns |= {f"rating_{n}": params.rating.start + n for n in range(params.factors - 1)}
+        columns["bias"] = params.bias
+    pieces = (
+        (side.name.lower(), ids, rows) for side in Side for ids, rows in factor_rows(store, generation, side)
+    )
+    return write_factors(file, columns, pieces)

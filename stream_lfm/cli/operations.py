@@ -1,0 +1,158 @@
+"""The commands that inspect, save and retrain a namespace."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from stream_lfm.cli.command import DURATION, Call, command
+from stream_lfm.cli.output import note, print_fields, print_table
+from stream_lfm.cli.signals import stop_on_signal
+from stream_lfm.cli.training import generation_summary, print_generation, print_iteration
+from stream_lfm.errors import StreamLfmError, UsageError
+from stream_lfm.settings import Settings
+
+if TYPE_CHECKING:
+    from stream_lfm.retrain.engine import Engine
+
+
+@command(kafka="optional")
+def status(call: Call) -> None:
+    """Show the store's size, the consumer's lag and the live generation."""
+    from msgspec.structs import asdict
+
+    from stream_lfm.maintain.status import read_status
+    from stream_lfm.settings.durations import format_duration
+    from stream_lfm.store.store import Store
+
+    with Store.open(call.settings, create=False) as store:
+        found = read_status(store, call.settings)
+    shown = {name.replace("_", " "): value for name, value in asdict(found).items() if value is not None}
+    shown |= {"lag": "unknown without Kafka"} if found.lag is None else {}
+    if found.generation_age is None:
+        shown["generation"] = "none yet"
+    else:
+        shown["generation age"] = format_duration(round(found.generation_age))
+    call.result(found, lambda: print_fields(shown))
+
+
+@command()
+@click.option("--repair", is_flag=True, help="Rebuild whatever is wrong from the ratings.")
+def check(call: Call, repair: bool) -> None:
+    """Verify item histories, counts and factors against the ratings; exit 1 on damage."""
+    from msgspec.structs import asdict
+
+    from stream_lfm.maintain import check as checking
+    from stream_lfm.store.store import Store
+
+    with Store.open(call.settings, create=False) as store:
+        if not store.exists:
+            raise StreamLfmError(f"namespace {call.settings.namespace!r} does not exist")
+        report = checking.check(store, call.settings, repair=repair)
+
+    def show() -> None:
+        for title, found in (("Repaired", report.repaired), ("Damage", report.damage)):
+            if found:
+                print_table([title, "Count"], found.items())
+        if report.ok:
+            waiting = f" {report.waiting:,} rows are waiting to be solved." if report.waiting else ""
+            click.echo(f"Checked {report.ratings:,} ratings: no damage.{waiting}")
+
+    call.result({"ok": report.ok, **asdict(report)}, show)
+    if not report.ok:
+        remedy = "restore a backup or load the ratings again" if repair else "run `stream-lfm check --repair`"
+        raise StreamLfmError(f"the store is damaged: {remedy}")
+
+
+@command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+def backup(call: Call, file: Path) -> None:
+    """Save ratings, deletions, the catalogue and offsets to FILE, while events flow."""
+    from stream_lfm.maintain import backup as saving
+    from stream_lfm.store.store import Store
+
+    if not file.parent.is_dir():
+        raise UsageError(f"cannot write {file}: there is no folder {file.parent}")
+    with Store.open(call.settings, create=False) as store:
+        ratings = saving.backup(store, file).ratings
+    call.result(
+        {"file": str(file), "ratings": ratings}, lambda: click.echo(f"Saved {ratings:,} ratings to {file}.")
+    )
+
+
+@command("shards")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def restore(call: Call, file: Path) -> None:
+    """Fill an empty namespace from a backup and retrain; `consume` then carries on from its offsets."""
+    from stream_lfm.maintain import restore as restoring
+
+    ratings, namespace = (
+        restoring.restore(call.settings, file, print_iteration).ratings,
+        call.settings.namespace,
+    )
+    call.result(
+        {"namespace": namespace, "ratings": ratings},
+        lambda: click.echo(f"Restored {ratings:,} ratings into namespace {namespace}."),
+    )
+
+
+@command("factors", "iterations", "half_life", "max_age", "spark_master", "metrics_port")
+@click.option(
+    "--every", type=DURATION, help="Keep running, and retrain at this interval if there are new events."
+)
+@click.option("--engine", type=click.Choice(["local", "spark"]), default="local", help="Where to train.")
+@click.option("--force", is_flag=True, help="Switch even if the new generation is clearly less accurate.")
+def retrain(call: Call, every: float | None, engine: str, force: bool) -> None:
+    """Run a full ALS and switch to the new generation, while events and lookups go on."""
+    from stream_lfm.retrain import run
+    from stream_lfm.retrain.schedule import Schedule
+    from stream_lfm.store.store import Store
+
+    if every is None:
+        with Store.open(call.settings, create=False) as store:
+            if not run.has_ratings(store):
+                nothing = f"Namespace {call.settings.namespace!r} has no ratings to train on yet."
+                call.result({"generation": None, "ratings": 0}, lambda: note(nothing))
+                return
+            with _engine(engine, call.settings) as train:
+                generation = run.retrain(store, call.settings, print_iteration, engine=train, force=force)
+        call.result(generation_summary(generation), lambda: print_generation(generation))
+        return
+    if force or every <= 0:
+        raise UsageError("--force is for a single retrain" if force else "--every must be more than 0")
+
+    from stream_lfm.telemetry.monitor import monitored
+
+    with stop_on_signal() as stop, monitored(call.settings), _engine(engine, call.settings) as train:
+        Schedule(call.settings, every, print_iteration, train).run(stop)
+
+
+@contextmanager
+def _engine(name: str, settings: Settings) -> Iterator["Engine"]:
+    if name == "local":
+        from stream_lfm.retrain.local import train_locally
+
+        yield train_locally
+        return
+    if not find_spec("pyspark"):
+        raise StreamLfmError("--engine spark needs pyspark: pip install 'stream-lfm[spark]'")
+
+    from stream_lfm.spark.engine import SparkEngine
+    from stream_lfm.spark.session import spark_session
+
+    with spark_session(settings) as session:
+        yield SparkEngine(session, settings)
+
+
+@command()
+def rollback(call: Call) -> None:
+    """Switch back to the previous generation, keeping every rating that has arrived since."""
+    from stream_lfm.retrain import run
+    from stream_lfm.store.store import Store
+
+    with Store.open(call.settings, create=False) as store:
+        generation = run.rollback(store)
+    call.result(generation_summary(generation), lambda: print_generation(generation))

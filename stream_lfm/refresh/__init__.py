@@ -1,1 +1,0 @@
-"""Solves stored rows from their histories; shared by live updates, retraining and repair."""

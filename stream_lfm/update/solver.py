@@ -1,0 +1,164 @@
+"""Re-solves rows from their histories and the other side's factors."""
+
+import secrets
+from collections.abc import Mapping
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_lfm.model.fold_in import empty_rows, predict_pairs, solve_items, solve_users
+from stream_lfm.store.factors import FactorRows
+from stream_lfm.store.feed import NO_KEYS
+from stream_lfm.store.generations import Generation
+from stream_lfm.store.histories import History, pieces
+from stream_lfm.store.item_cache import ItemFactorCache, as_rows
+from stream_lfm.store.layout import Keys, Side
+from stream_lfm.store.merge import Entries
+from stream_lfm.store.servers import Call, PendingWrites
+from stream_lfm.store.store import Store
+from stream_lfm.update.user_cache import UserCache
+
+SAMPLED_USERS = 100_000
+
+
+class Due(NamedTuple):
+    side: Side
+    keys: Keys
+    sizes: NDArray[np.int64]  # need only be rough
+
+    def take(self, places: NDArray[np.intp] | NDArray[np.bool_]) -> "Due":
+        return Due(self.side, self.keys[places], self.sizes[places])
+
+
+class FoldInSolver:
+    """Works on the live generation, or on one given that is about to be. With none, it only counts."""
+
+    def __init__(self, store: Store, pinned: Generation | None = None) -> None:
+        self.store = store
+        self.writer = secrets.token_hex(8)
+        self.mirror: ItemFactorCache | None = None
+        self._pinned = pinned
+        self._unpublished: list[Keys] = []
+        self._saves = PendingWrites(store.servers)
+        if pinned:
+            self._adopt(ItemFactorCache(store, pinned))
+
+    @property
+    def generation(self) -> str | None:
+        return self.mirror.generation.id if self.mirror else None
+
+    def sync(self) -> None:
+        """Take in what others wrote.
+
+        Call it after writing events: a switch of generation then either shows here, or comes later
+        and has those events in its own catch-up.
+        """
+        if self._pinned:
+            return
+        changes = self.mirror.follow(self.store.feed.head(), self.writer) if self.mirror else None
+        if changes is None:
+            self._adopt(ItemFactorCache.load(self.store))
+        elif changes.by_others:
+            self._users.others_wrote()
+
+    def discard_caches(self) -> None:
+        self.mirror = None
+
+    def drop_users(self, erased: Keys) -> None:
+        """An erasure removes these users' stored rows."""
+        if self.mirror and len(erased):
+            nothing, width = np.zeros_like(erased), self.mirror.generation.params.width
+            self._users.put(FactorRows(erased, nothing, nothing, empty_rows(len(erased), width)))
+
+    def unpin(self) -> None:
+        self._pinned = None
+
+    def refresh(self, *sides: Due, force: bool = False) -> None:
+        """Solve these rows, in this order. `force` also replaces rows solved from writes that Redis lost.
+
+        While one piece is being solved, Redis saves the one before and reads the one after.
+        """
+        work = [(side, keys[places]) for side, keys, sizes in sides for places in pieces(sizes)]
+        if work:
+            with self._saves:
+                self._refresh_pieces(work, force)
+
+    def publish(
+        self, listings: Keys = NO_KEYS, visible: Mapping[str, int] | None = None, *, everything: bool = False
+    ) -> None:
+        """Tell other mirrors what has been refreshed."""
+        items = np.concatenate([NO_KEYS, *self._unpublished])
+        before, after = self.store.feed.publish(
+            self.writer, items, listings, everything=everything, visible=visible
+        )
+        self._unpublished.clear()
+        if self.mirror and self.mirror.position == before and not everything:
+            self.mirror.position = after
+
+    def predict(self, users: Keys, items: Keys) -> NDArray[np.float32]:
+        """Ratings by the rows as they stand."""
+        assert self.mirror is not None
+        numbers, item_numbers = self._users.numbers(users), self.mirror.numbers(items)
+        return predict_pairs(
+            self.mirror.generation.params, self._users.rows[numbers], self.mirror.table.rows[item_numbers]
+        )
+
+    def sizes(self, side: Side, keys: Keys) -> NDArray[np.int64]:
+        """How many ratings each row had when it was last solved; from memory, where that has them."""
+        if self.mirror is None or (side is Side.USER and len(keys) > self._users.capacity):
+            return self.store.factors.counts(side, keys)
+        if side is Side.USER:
+            numbers = self._users.numbers(keys)
+            return self._users.counts[numbers].astype(np.int64)
+        numbers = self.mirror.numbers(keys)
+        return self.mirror.table.counts[numbers].astype(np.int64)
+
+    def _refresh_pieces(self, work: list[tuple[Side, Keys]], force: bool) -> None:
+        store = self.store
+        user_count = store.totals().users if any(side is Side.ITEM for side, _ in work) else 0
+        compactions: list[Call] = []
+        reads = (store.histories.start_reading(side, keys, compactions) for side, keys in work)
+        reading = next(reads)
+        for side, _ in work:
+            history, reading = reading(), next(reads, reading)
+            solved = self._solve(side, history, user_count)
+            rows = FactorRows(history.keys, history.versions, history.entries.counts, solved)
+            latest = history.entries.latest if side is Side.USER else 0
+            saves = store.factors.save_calls(self.generation or "", side, rows, latest, force=force)
+            self._saves.send(chain(saves, compactions))
+            compactions.clear()
+            if self.mirror and side is Side.USER:
+                user_count += self._users.put(rows)
+            elif self.mirror:
+                self.mirror.put(rows)
+                self._unpublished.append(rows.keys)
+
+    def _solve(self, side: Side, history: History, user_count: int) -> NDArray[np.float32]:
+        if self.mirror is None:
+            return np.empty((len(history.keys), 0), np.float32)
+        if side is Side.USER:
+            return solve_users(self.mirror.table, self.mirror.rows(history.entries))
+        users, shares = _sampled(history.entries)
+        rows, cache = as_rows(history.entries, self._users.numbers(users)), self._users
+        return solve_items(self.mirror.generation.params, rows, cache.rows, user_count, shares, cache.counts)
+
+    def _adopt(self, mirror: ItemFactorCache | None) -> None:
+        self.mirror = mirror
+        if mirror:
+            self._users = UserCache(self.store, mirror.generation, self._saves)
+
+
+def _sampled(items: Entries) -> tuple[Keys, NDArray[np.float32] | None]:
+    """The user row that each entry reads, and how many entries it stands for; None if each for itself.
+
+    An item with several times SAMPLED_USERS reads one user in so many, chosen by key, so that its solve
+    fits the cache. The entries left out count for nothing, so they may as well name the first user.
+    """
+    strides = np.maximum(items.counts // SAMPLED_USERS, 1)
+    if (strides == 1).all():
+        return items.other, None
+    stride = items.repeat(strides)
+    chosen = (items.other >> 16) % stride == 0  # the low bits choose the shard
+    return np.where(chosen, items.other, items.other[0]), (chosen * stride).astype(np.float32)
