@@ -29,7 +29,7 @@ def encode_batch(batch: EventBatch) -> tuple[list[bytes], list[bytes]]:
     for row, event_id in batch.event_ids.items():
         events[row].event_id = event_id
     for row, details in batch.details.items():
-        events[row].title, events[row].tags, events[row].available = details
+        events[row].title, events[row].tags, events[row].available = details[:3]
     keys = [
         (batch.user_ids[u] if u >= 0 else batch.item_ids[i]).encode()
         for u, i in zip(users, items, strict=True)
