@@ -4,7 +4,7 @@ import gc
 from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from pyspark import RDD, Broadcast
@@ -13,7 +13,7 @@ from stream_lfm.maths.solve import Floats, aligned_zeros
 from stream_lfm.spark.blocks import Block, Numbers, parts_of
 from stream_lfm.spark.cluster import SparkJobs, per_block
 
-Table = Broadcast | RDD | None  # all rows, or each block's, or zeros
+Table: TypeAlias = Broadcast | RDD | None  # all rows, or each block's, or zeros
 
 
 class RowPlacement(NamedTuple):
