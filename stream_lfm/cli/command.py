@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import click
 
-from stream_lfm.cli.output import print_json
+from stream_lfm.cli.output import note, print_json
 from stream_lfm.errors import UsageError
 from stream_lfm.settings import Settings
 from stream_lfm.settings.durations import format_duration, parse_duration
@@ -93,8 +93,9 @@ def _with_local_servers(settings: Settings, held: ExitStack, redis: bool, kafka:
                 "or run `stream-lfm services` in another terminal for a local one"
             )
     if redis and not settings.redis_url:
-        from stream_lfm.local.services import local_redis
+        from stream_lfm.local.services import data_folder, local_redis
 
+        note(f"Using the local Redis in {data_folder(settings)}, as {PREFIX}REDIS_URL is not set.")
         settings = held.enter_context(local_redis(settings))
     return settings
 
