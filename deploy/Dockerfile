@@ -3,8 +3,10 @@ FROM python:3.13.5-slim-bookworm AS build
 WORKDIR /source
 COPY pyproject.toml requirements.lock README.md LICENSE ./
 COPY stream_lfm stream_lfm
+# py-rattler only fetches the local Redis and Kafka, which a deployment does not use.
 RUN python -m venv /opt/stream-lfm \
- && /opt/stream-lfm/bin/pip install --no-cache-dir -c requirements.lock ".[avro]"
+ && /opt/stream-lfm/bin/pip install --no-cache-dir -c requirements.lock ".[avro]" \
+ && /opt/stream-lfm/bin/pip uninstall --yes py-rattler
 
 FROM python:3.13.5-slim-bookworm
 COPY --from=build /opt/stream-lfm /opt/stream-lfm

@@ -9,6 +9,18 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer scrapes."
 
+      - alert: StreamLfmProcessMissing
+        # A stopped container leaves DNS or pod discovery, so its `up` ends rather than turning 0.
+        # The median keeps a rollout's extra pod from counting; after scaling down it clears within the hour.
+        expr: >-
+          quantile_over_time(0.5, (count by (job, role) (up{job=~"stream-lfm.*"}))[2h:1m])
+          > (count by (job, role) (up{job=~"stream-lfm.*"})
+          or 0 * count by (job, role) (last_over_time(up{job=~"stream-lfm.*"}[2h])))
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "Fewer {{ $labels.role }} processes are running than in the last two hours."
+
       - alert: StreamLfmNotScraped
         expr: absent(stream_lfm_redis_up)
         for: 5m

@@ -14,6 +14,7 @@ from tests.support.servers import missing
 # For each alert: series, one sample a minute, that must make it fire, and series that must not.
 ALERT_CASES = {
     "ProcessDown": ({"up": "0x400"}, {"up": "1x400"}),
+    "ProcessMissing": ({"up": "1x375 stale"}, {"up": "1x400"}),
     "NotScraped": ({"up": "1x400"}, {"redis_up": "1x400"}),
     "RedisDown": ({"redis_up": "0x400"}, {"redis_up": "1x400"}),
     "KafkaDown": ({"kafka_up": "0x400"}, {"kafka_up": "1x400"}),
