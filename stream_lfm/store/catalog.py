@@ -30,7 +30,7 @@ class Listing(NamedTuple):
 def encode(key: int, name: bytes, time: int, details: ItemDetails) -> list[tuple[bytes, bytes]]:
     """The hash fields and values that a `set_item` writes."""
     field, stamp = struct.pack("<q", key), struct.pack("<q", time)
-    parts = zip(_PARTS, (name.decode(), *details), strict=True)
+    parts = zip(_PARTS, (name.decode(), *details[:3]), strict=True)
     return [(field + part, stamp + msgspec.json.encode(value)) for part, value in parts if value is not None]
 
 
