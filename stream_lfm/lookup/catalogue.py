@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from stream_lfm.store.catalog import Listing
+from stream_lfm.store.catalog import Listing, unpack
 from stream_lfm.store.feed import Changes
 from stream_lfm.store.layout import Keys, Side
 from stream_lfm.store.store import Store
@@ -39,7 +39,11 @@ class Catalogue:
     def reread(self, keys: Keys) -> bool:
         """Take these items' listings from the store. Returns whether any differed."""
         revision = self.revision
-        for key, listing in self._store.catalog.read(keys).items():
+        for key, listing in (
+            (key, unpack(one))
+            for key, one in zip(keys.tolist(), self._store.catalog.packed(keys), strict=True)
+            if one
+        ):
             if listing != self._listings.get(key):
                 self._replace(key, listing)
         del self._changed[:-_REMEMBERED_CHANGES]

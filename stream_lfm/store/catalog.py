@@ -1,37 +1,84 @@
-"""Items' titles, tags and availability. Each is stored with its time, and the latest wins."""
+"""Items' titles, tags, availability and attributes.
+
+An item's listing is one field of the hash `listings`: a msgpack map from each part's name to its time and
+value. The write script merges a change into it part by part, and the latest value of each wins.
+"""
 
 import struct
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
-from stream_lfm.events.batch import ItemDetails
-from stream_lfm.store.hashes import read_all
-from stream_lfm.store.layout import Keys, Layout, fields_of, keys_from
+from stream_lfm.events.batch import Attribute, ItemDetails
+from stream_lfm.store.hashes import ROWS_PER_CALL, read_fields, scan
+from stream_lfm.store.layout import Keys, Layout, Shard, keys_from
 from stream_lfm.store.servers import Servers
 
-_NAME = b"n"
-_PARTS: dict[bytes, tuple[str, Any]] = {
-    _NAME: ("item", list[str]),
-    b"t": ("title", list[str]),
-    b"g": ("tags", list[tuple[str, ...]]),
-    b"a": ("available", list[bool]),
-}
+_PARTS = {"n": "item", "t": "title", "g": "tags", "a": "available"}
+_ATTRIBUTE = "="  # what an attribute's name follows, as the name of its part
 
 
-class Listing(NamedTuple):
+class Listing(msgspec.Struct, gc=False):
     item: str
     title: str | None = None
     tags: tuple[str, ...] = ()
     available: bool = True
+    attributes: dict[str, Attribute] = {}
+
+
+class _Part(msgspec.Struct, array_like=True, gc=False):
+    time: int
+    value: Attribute | bool | None = None  # None is a removed attribute
+
+
+class _Stored(msgspec.Struct, gc=False):
+    """A listing without its attributes, which decodes twice as fast."""
+
+    t: _Part = msgspec.field(default_factory=lambda: _NO_TITLE)
+    g: _Part = msgspec.field(default_factory=lambda: _NO_TAGS)
+    a: _Part = msgspec.field(default_factory=lambda: _AVAILABLE)
+
+
+_NO_TITLE, _NO_TAGS, _AVAILABLE = _Part(0), _Part(0, ()), _Part(0, True)
+_decode_parts = msgspec.msgpack.Decoder(dict[str, _Part]).decode
+_decode_stored = msgspec.msgpack.Decoder(_Stored).decode
+
+
+def pack(item: str, time: int, details: ItemDetails = ItemDetails()) -> bytes:  # noqa: B008
+    """The listing that one `set_item` makes, or merges into the stored one."""
+    values = zip(_PARTS, (item, *details), strict=False)
+    parts: dict[str, Any] = {part: value for part, value in values if value is not None}
+    parts |= {_ATTRIBUTE + name: value for name, value in (details.attributes or {}).items()}
+    return msgspec.msgpack.encode({part: (int(time), value) for part, value in parts.items()})
+
+
+def unpack(packed: bytes) -> Listing:
+    listing = Listing("")
+    for name, part in _decode_parts(packed).items():
+        if name in _PARTS:
+            setattr(listing, _PARTS[name], part.value)
+        elif part.value is not None:
+            listing.attributes[name[1:]] = part.value
+    return listing
+
+
+def unpack_columns(packed: list[bytes]) -> tuple[list[Any], list[Any], list[Any]]:
+    """The titles, tags and availability of many listings."""
+    stored = list(map(_decode_stored, packed))
+    return [one.t.value for one in stored], [one.g.value for one in stored], [one.a.value for one in stored]
 
 
 def encode(key: int, name: bytes, time: int, details: ItemDetails) -> list[tuple[bytes, bytes]]:
-    """The hash fields and values that a `set_item` writes."""
+    """The hash fields and values that a `set_item` writes in format 1."""
     field, stamp = struct.pack("<q", key), struct.pack("<q", time)
     parts = zip(_PARTS, (name.decode(), *details[:3]), strict=True)
-    return [(field + part, stamp + msgspec.json.encode(value)) for part, value in parts if value is not None]
+    return [
+        (field + part.encode(), stamp + msgspec.json.encode(value))
+        for part, value in parts
+        if value is not None
+    ]
 
 
 class Catalog:
@@ -39,41 +86,54 @@ class Catalog:
         self._servers = servers
         self._layout = layout
 
-    def read(self, keys: Keys | None = None) -> dict[int, Listing]:
-        """The listings of these keys, or all. An item that no `set_item` named has none."""
-        listings = {}
-        for stored in self._by_shard(keys):
-            names, titles, tags, available = (_decoded(stored, part) for part in _PARTS)
-            for key, name in names.items():
-                listings[key] = Listing(name, titles.get(key), tags.get(key, ()), available.get(key, True))
-        return listings
+    def packed(self, keys: Keys) -> list[bytes | None]:
+        """Each key's packed listing. An item that no `set_item` named has none."""
+        old = {
+            int(keys_from([field])[0]): listing
+            for shard in self._layout.shards
+            for field, listing in self._format_1(shard).items()
+        }
+        found = read_fields(self._servers, self._layout, "listings", keys)
+        return [one or old.get(key) for key, one in zip(keys.tolist(), found, strict=True)]
+
+    def scan(self) -> Iterator[tuple[Keys, list[bytes]]]:
+        """Every key and its packed listing, in pieces. While items are added, one may come twice."""
+        for shard in self._layout.shards:
+            for piece in (self._format_1(shard), *scan(self._servers, shard, "listings")):
+                yield keys_from(list(piece)), list(piece.values())
+
+    def read(self) -> dict[int, Listing]:
+        return {
+            key: unpack(listing)
+            for keys, listings in self.scan()
+            for key, listing in zip(keys.tolist(), listings, strict=True)
+        }
 
     def changes(self) -> Iterator[tuple[str, int, ItemDetails]]:
         """The `set_item` events (item, time, details) that rebuild the catalogue."""
-        for stored in self._by_shard(None):
-            values = {part: _decoded(stored, part) for part in _PARTS}
-            for field, stamped in stored.items():
-                (key, time), part = struct.unpack("<qq", field[:8] + stamped[:8]), field[8:]
-                if key in values[_NAME]:
-                    details = {} if part == _NAME else {_PARTS[part][0]: values[part][key]}
-                    yield values[_NAME][key], time, ItemDetails(**details)
+        for _, listings in self.scan():
+            for parts in map(_decode_parts, listings):
+                item = str(parts["n"].value)
+                by_time: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+                for name, part in parts.items():
+                    by_time[part.time][name] = part.value
+                for time, values in by_time.items():
+                    attributes = {name[1:]: value for name, value in values.items() if name not in _PARTS}
+                    yield item, time, ItemDetails(*map(values.get, "tga"), attributes or None)
 
-    def _by_shard(self, keys: Keys | None) -> Iterator[dict[bytes, bytes]]:
-        if keys is None:
-            yield from (read_all(self._servers, shard, "catalog") for shard in self._layout.shards)
-            return
-        wanted = [
-            (shard, [field + part for field in fields_of(keys[places]) for part in _PARTS])
-            for shard, places in self._layout.split(keys)
-        ]
-        replies = self._servers.run([shard.call("HMGET", "catalog", *fields) for shard, fields in wanted])
-        for (_, fields), reply in zip(wanted, replies, strict=True):
-            yield {field: value for field, value in zip(fields, reply, strict=True) if value}
+    def migrate(self, shard: Shard) -> None:
+        """Rewrite a shard's catalogue of format 1. If this is interrupted, it can be run again."""
+        listings = list(self._format_1(shard).items())
+        for start in range(0, len(listings), ROWS_PER_CALL):
+            some = listings[start : start + ROWS_PER_CALL]
+            self._servers.run([shard.call("HSETNX", "listings", *listing) for listing in some])
+        self._servers.one(shard.call("UNLINK", "catalog"))
 
-
-def _decoded(stored: dict[bytes, bytes], part: bytes) -> dict[int, Any]:
-    """One part of each listing, by key; decoded in one call, as a catalogue can be large."""
-    fields = [field for field in stored if field[8] == part[0]]
-    text = b"[%b]" % b",".join([stored[field][8:] for field in fields])
-    keys = keys_from([field[:8] for field in fields]).tolist()
-    return dict(zip(keys, msgspec.json.decode(text, type=_PARTS[part][1]), strict=True))
+    def _format_1(self, shard: Shard) -> dict[bytes, bytes]:
+        """Format 1 had a field for each part: the key and the part's name, holding its time and JSON."""
+        listings: defaultdict[bytes, dict[str, _Part]] = defaultdict(dict)
+        for piece in scan(self._servers, shard, "catalog"):
+            for field, stamped in piece.items():
+                [time] = struct.unpack_from("<q", stamped)
+                listings[field[:8]][field[8:].decode()] = _Part(time, msgspec.json.decode(stamped[8:]))
+        return {field: msgspec.msgpack.encode(parts) for field, parts in listings.items()}
