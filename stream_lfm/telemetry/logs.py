@@ -38,4 +38,6 @@ def configure_logging(settings: HttpSettings) -> None:
         handlers=[handler], level=max(level, logging.WARNING), format="%(message)s", force=True
     )
     logging.getLogger("stream_lfm").setLevel(level)
+    # The client logs every failed attempt of an outage, which reaches the user as one error instead.
+    logging.getLogger("kafka").propagate = False
     logging.captureWarnings(True)
