@@ -113,7 +113,7 @@ def retrain(call: Call, every: float | None, engine: str, force: bool) -> None:
 
     if every is None:
         with Store.open(call.settings, create=False) as store:
-            if not run.has_ratings(store):
+            if not store.factors.has_ratings():
                 nothing = f"Namespace {call.settings.namespace!r} has no ratings to train on yet."
                 call.result({"generation": None, "ratings": 0}, lambda: note(nothing))
                 return

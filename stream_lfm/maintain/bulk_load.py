@@ -8,14 +8,14 @@ from typing import NamedTuple
 from stream_lfm.errors import RetrainRefusedError
 from stream_lfm.events.batch import EventBatch, Reject, Span
 from stream_lfm.retrain.engine import OnIteration
-from stream_lfm.retrain.run import has_ratings, retrain
+from stream_lfm.retrain.run import retrain
 from stream_lfm.settings import Settings
 from stream_lfm.store.event_writer import KeyedEvents
 from stream_lfm.store.generations import Generation
 from stream_lfm.store.layout import Side
 from stream_lfm.store.read_ahead import read_ahead
 from stream_lfm.store.store import Store
-from stream_lfm.update.recovery import recover
+from stream_lfm.update.recovery import dirty, recover
 from stream_lfm.update.solver import FoldInSolver
 
 log = logging.getLogger(__name__)
@@ -41,23 +41,25 @@ def load_batches(
     train: bool = True,
     on_iteration: OnIteration | None = None,
 ) -> Loaded:
-    refresher = FoldInSolver(store)
+    solver = FoldInSolver(store)
     offered, applied, rejects, generation = 0, 0, [], None
-    joined = _joined(batches, len(store.layout.shards))
-    for events in read_ahead(KeyedEvents([batch]) for batch in joined):
-        written = store.event_writer.write(events, refresher.writer)
-        offered += len(events.op)
-        applied += len(written.rows)
-        rejects += written.rejects
-    store.erasure.erase_forgotten()
-    if train and has_ratings(store):
-        for shard in store.layout.shards:
-            store.histories.compact(Side.ITEM, shard)  # training compacts the users
-        try:
-            generation = retrain(store, settings, on_iteration)
-        except RetrainRefusedError as error:
-            log.warning("The ratings are loaded, but %s.", error)
-    recover(refresher)
+    with dirty(solver):
+        for events in read_ahead(
+            KeyedEvents([batch]) for batch in _joined(batches, len(store.layout.shards))
+        ):
+            written = store.event_writer.write(events, solver.writer)
+            offered += len(events.op)
+            applied += len(written.rows)
+            rejects += written.rejects
+        store.erasure.erase_forgotten()
+        if train and store.factors.has_ratings():
+            for shard in store.layout.shards:
+                store.histories.compact(Side.ITEM, shard)  # training compacts the users
+            try:
+                generation = retrain(store, settings, on_iteration)
+            except RetrainRefusedError as error:
+                log.warning("The ratings are loaded, but %s.", error)
+        recover(solver)
     return Loaded(applied, offered - applied - len(rejects), rejects, generation)
 
 

@@ -1,30 +1,44 @@
 """One retrain or rollback, from taking the lease to dropping old generations."""
 
-import logging
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import fields
-from typing import Any, Literal
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any, Literal, NoReturn
 
-from stream_lfm.errors import RetrainRefusedError, StreamLfmError, UnavailableError
+from stream_lfm.errors import RetrainRefusedError, StreamLfmError, UnavailableError, UsageError
 from stream_lfm.retrain import gate
 from stream_lfm.retrain.engine import Engine, Job, OnIteration
 from stream_lfm.retrain.local import train_locally
 from stream_lfm.settings.model import ModelSettings
 from stream_lfm.store.generations import Generation, LeaseLostError
 from stream_lfm.store.item_cache import ItemFactorCache
+from stream_lfm.store.leases import Leases
 from stream_lfm.store.store import Store
-from stream_lfm.update.recovery import catch_up, has_abandoned_work, recover
+from stream_lfm.update.recovery import catch_up, dirty, recover_expired
 from stream_lfm.update.solver import FoldInSolver
-
-log = logging.getLogger(__name__)
 
 Trigger = Literal["manual", "schedule", "growth"]
 
-# Below this many ratings a retrain takes a moment, and each new rating tells a lot.
-_SMALL_STORE = 2_000
+_DEFAULTS = asdict(ModelSettings())
+
+
+def given_settings(
+    settings: ModelSettings, kept: dict[str, Any], unset: Collection[str] = ()
+) -> dict[str, Any]:
+    """The model settings that someone has given, now or for an earlier retrain, and has not unset."""
+    given = {
+        name: getattr(settings, name) for name in _DEFAULTS if getattr(settings, name) != _DEFAULTS[name]
+    }
+    for name in unset:
+        if name not in _DEFAULTS:
+            raise UsageError(f"cannot unset {name!r}: the model's settings are {', '.join(_DEFAULTS)}")
+        if name in given:
+            raise UsageError(f"cannot unset {name}, as a flag, a variable or the settings file also sets it")
+    return {
+        name: kept[name] for name in _DEFAULTS if name not in unset and kept.get(name) is not None
+    } | given
 
 
 def retrain(
@@ -34,39 +48,24 @@ def retrain(
     *,
     engine: Engine = train_locally,
     force: bool = False,
+    unset: Collection[str] = (),
 ) -> Generation:
-    """Train and switch, after any retrain that is running. `force` accepts a less accurate generation."""
-    with turn(store) as token:
-        return build_and_switch(store, token, settings, "manual", on_iteration, engine, force)
+    """Train and switch, after any retrain that is running.
+
+    `force` accepts a less accurate generation. `unset` names kept settings that go back to their defaults.
+    """
+    with Leases(store.servers, store.layout).hold("retrain", wait=True) as token:
+        return build_and_switch(store, token, settings, "manual", on_iteration, engine, force, unset)
 
 
 def rollback(store: Store) -> Generation:
-    """Switch to the previous generation, brought up to date with every rating."""
-    with turn(store) as token:
+    """Switch to the previous generation and its settings, brought up to date with every rating."""
+    with Leases(store.servers, store.layout).hold("retrain", wait=True) as token:
         previous = store.generations.get(store.generations.pointers().previous)
         if previous is None or not store.generations.all_are(previous.id, "complete"):
             raise StreamLfmError("there is no previous generation to roll back to")
         _switch(FoldInSolver(store, previous), token, previous, store.totals().events, revision=None)
         return previous
-
-
-@contextmanager
-def turn(store: Store) -> Iterator[str]:
-    """Wait for the retrain lease."""
-    announce_at = time.monotonic() + 1
-    while True:
-        with store.generations.lease() as token:
-            if token:
-                yield token
-                return
-        if time.monotonic() > announce_at:
-            log.info("Waiting for another retrain to finish.")
-            announce_at = float("inf")
-        time.sleep(0.05)
-
-
-def has_ratings(store: Store) -> bool:
-    return any(store.servers.run([shard.call("EXISTS", "names:user") for shard in store.layout.shards]))
 
 
 def build_and_switch(
@@ -77,14 +76,18 @@ def build_and_switch(
     on_iteration: OnIteration | None = None,
     engine: Engine = train_locally,
     force: bool = False,
+    unset: Collection[str] = (),
 ) -> Generation:
-    store.attach(create=True)
-    if not has_ratings(store):
+    """`token` is that of the retrain lease."""
+    if not store.factors.has_ratings():
         raise StreamLfmError(f"namespace {store.settings.namespace!r} has no ratings to train on")
+    store.attach(create=True)
+    live = store.generations.live()
+    given = given_settings(settings, live.settings if live else {}, unset)
     store.generations.collect(token)
     store.erasure.expire_markers(store.settings.deletion_memory)
     try:
-        return _build_and_switch(store, token, settings, trigger, on_iteration, engine, force)
+        return _build_and_switch(store, token, given, trigger, on_iteration, engine, force)
     finally:
         # Also after a failure: half a generation could keep Redis full, and events out.
         with suppress(UnavailableError, LeaseLostError):  # then the next retrain collects
@@ -94,7 +97,7 @@ def build_and_switch(
 def _build_and_switch(
     store: Store,
     token: str,
-    settings: ModelSettings,
+    given: dict[str, Any],
     trigger: Trigger,
     on_iteration: OnIteration | None,
     engine: Engine,
@@ -104,12 +107,10 @@ def _build_and_switch(
     revision, events = store.revision(), store.totals().events
     live = ItemFactorCache.load(store)
     if live and not generations.all_are(live.generation.id, "complete"):
-        force = True  # what is left of it is no yardstick
-    chosen: dict[str, Any] = {field.name: getattr(settings, field.name) for field in fields(ModelSettings)}
-    chosen["factors"] = settings.factors or (live.generation.params.factors if live else None)
+        force = True  # a part of a generation is nothing to compare with
     name = secrets.token_hex(6)
     generations.mark(name, "writing")
-    built = engine(Job(store, ModelSettings(**chosen), name, live, on_iteration))
+    built = engine(Job(store, ModelSettings(**given), name, live, on_iteration))
     if not generations.all_are(name, "writing"):
         raise UnavailableError("Redis lost part of the new generation while it was being written")
 
@@ -123,57 +124,47 @@ def _build_and_switch(
         users=totals.users,
         items=totals.items,
         trigger=trigger,
-        settings=chosen,
+        settings=given,
         history=built.history,
         params=built.params,
     )
-    refresher = FoldInSolver(store, record)
-    assert refresher.mirror is not None
-    if not gate.is_finite(built, refresher.mirror):
+    solver = FoldInSolver(store, record)
+    assert solver.items is not None
+    if not gate.is_finite(built, solver.items):
         _refuse(store, token, "its factors are not finite", None, events)
     if (
         live
         and totals.events != events
         and not force
-        and (reason := gate.objection(store, built.users, refresher.mirror, live))
+        and (reason := gate.objection(store, built.users, solver.items, live))
     ):
         record.refused = reason
         _refuse(store, token, reason, record, events)
     generations.mark(name, "complete")
-    _switch(refresher, token, record, events, revision)
+    _switch(solver, token, record, events, revision)
     return record
 
 
-def _refuse(store: Store, token: str, reason: str, record: Generation | None, events: int) -> None:
-    retrain_at = max(store.generations.pointers().retrain_at, store.totals().ratings * 5 // 4 + 1)
-    store.generations.switch(token, record, retrain_at=retrain_at, trained_events=events)
+def _refuse(store: Store, token: str, reason: str, record: Generation | None, events: int) -> NoReturn:
+    store.generations.switch(token, record, **_finished(store, events))
     raise RetrainRefusedError(f"the new generation was not promoted: {reason}")
 
 
-def _switch(refresher: FoldInSolver, token: str, record: Generation, events: int, revision: object) -> None:
+def _switch(solver: FoldInSolver, token: str, record: Generation, events: int, revision: object) -> None:
     """`revision` is the store's from before the generation read its ratings."""
-    store = refresher.store
+    store = solver.store
     if store.revision() != revision:
-        catch_up(refresher)
-    # If this process dies after the switch, the mark makes a worker finish the last catch-up.
-    store.dirty_flags.mark(refresher.writer)
-    store.generations.switch(
-        token,
-        record,
-        live=record.id,
-        previous=store.generations.pointers().live or "",
-        retrain_at=_outgrown_at(store.totals().ratings, record),
-        trained_events=events,
-    )
-    refresher.unpin()
-    if has_abandoned_work(refresher):
-        recover(refresher)
-    elif store.revision() != revision:
-        catch_up(refresher)
-    store.dirty_flags.unmark(refresher.writer)
+        catch_up(solver)
+    with dirty(solver):  # if this process dies after the switch, a worker finishes the last catch-up
+        previous = store.generations.pointers().live or ""
+        store.generations.switch(
+            token, record, live=record.id, previous=previous, retry_at=0, **_finished(store, events)
+        )
+        solver.unpin()
+        if not recover_expired(solver) and store.revision() != revision:
+            catch_up(solver)
 
 
-def _outgrown_at(ratings: int, record: Generation) -> int:
-    if record.trigger == "growth":
-        return ratings * 5 // 4 + 1 if ratings < _SMALL_STORE else 2 * ratings
-    return max(2 * ratings, _SMALL_STORE)  # someone chose this generation, so do not replace it lightly
+def _finished(store: Store, events: int) -> dict[str, int]:
+    """The pointers from which the next retrain's time is worked out."""
+    return {"trained_ratings": store.totals().ratings, "trained_events": events, "attempts": 0}

@@ -1,20 +1,23 @@
-"""Marks left by writers whose events may not all have been solved for yet.
+"""Dirty flags, which say that a writer has stored events whose rows may not be solved yet.
 
-The apply script sets a writer's mark with its events, and the writer removes it once every row is
-solved. So a mark that outlives its writer is all that recovery needs to find. A source's batch marks
-every shard, so one that loses solved rows in a failover also gets the mark back.
+The apply script sets a writer's flag with its events. The writer renews it with a heartbeat, and removes
+it once every row is solved. So an expired flag is all that recovery needs to find. A source's batch sets
+the flag in every shard, so one that loses solved rows in a failover also gets the flag back.
 """
 
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 from stream_lfm.store.hashes import as_dict, remove_unchanged
 from stream_lfm.store.layout import Layout
+from stream_lfm.store.leases import EXPIRY_SECONDS
 from stream_lfm.store.servers import Servers
 
 
-class Marks(NamedTuple):
+class SeenFlags(NamedTuple):
     by_shard: list[dict[bytes, bytes]]
-    ages: dict[str, float]  # seconds since each writer last wrote
+    renewed: dict[str, int]  # each writer's last heartbeat, in microseconds by the server's clock
+    expired: bool  # whether any of those is too old
 
 
 class DirtyFlags:
@@ -22,20 +25,34 @@ class DirtyFlags:
         self._servers = servers
         self._layout = layout
 
-    def marks(self) -> Marks:
+    def read(self) -> SeenFlags:
         calls = [shard.call("HGETALL", "writers") for shard in self._layout.shards]
         now, *replies = self._servers.run([(self._layout.control.slot, ("TIME",)), *calls])
         by_shard = [as_dict(reply) for reply in replies]
-        oldest_first = sorted((int(at), writer) for marks in by_shard for writer, at in marks.items())
-        return Marks(by_shard, {writer.decode(): int(now[0]) - at / 1e6 for at, writer in oldest_first})
+        oldest_first = sorted((int(at), writer) for flags in by_shard for writer, at in flags.items())
+        renewed = {writer.decode(): at for at, writer in oldest_first}
+        expired = any(int(now[0]) - at / 1e6 > EXPIRY_SECONDS for at in renewed.values())
+        return SeenFlags(by_shard, renewed, expired)
 
-    def mark(self, writer: str) -> None:
-        self._servers.one(self._layout.control.script("mark_writer", ["writers"], writer))
+    def set(self, writer: str) -> None:
+        self._servers.one(self._layout.control.script("heartbeat", ["writers"], writer, "set"))
 
-    def unmark(self, writer: str) -> None:
+    def renew(self, writer: str) -> None:
+        self._servers.run(
+            [shard.script("heartbeat", ["writers"], writer, "renew") for shard in self._layout.shards]
+        )
+
+    def remove(self, writer: str) -> None:
         self._servers.run([shard.call("HDEL", "writers", writer) for shard in self._layout.shards])
 
-    def clear(self, marks: Marks) -> None:
-        """Remove marks that a catch-up has made good, unless their writers have written since."""
-        for shard, fields in zip(self._layout.shards, marks.by_shard, strict=True):
+    def clear(self, flags: SeenFlags) -> None:
+        """Remove flags that a recovery has made good, unless their writers have renewed them since."""
+        for shard, fields in zip(self._layout.shards, flags.by_shard, strict=True):
             remove_unchanged(self._servers, shard, "writers", fields)
+
+    # Until their callers have moved.
+    mark = set
+
+    def marks(self) -> Any:
+        flags = self.read()
+        return SimpleNamespace(ages=flags.renewed, by_shard=flags.by_shard)

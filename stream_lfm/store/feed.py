@@ -1,12 +1,13 @@
-"""The capped feed of changed items, by which in-memory mirrors keep up."""
+"""The capped feed of changed items, by which in-memory copies of the items keep up."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from stream_lfm.events.batch import Span
 from stream_lfm.store.layout import Keys, Layout, keys_from
 from stream_lfm.store.servers import Call, Servers, section
 
@@ -29,6 +30,28 @@ def head_call(layout: Layout) -> Call:
     return layout.control.call("HMGET", "control", "live", "head")
 
 
+def visible_call(layout: Layout, skipped: Mapping[str, tuple[int, int]]) -> Call:
+    """Count each source's range (start, end) as solved, because nothing in it is to be applied."""
+    return _publish_call(layout, b"", [Span(source, *ends) for source, ends in skipped.items()])
+
+
+def _publish_call(layout: Layout, entry: bytes, solved: Sequence[Span]) -> Call:
+    return layout.control.script(
+        "publish",
+        ["control", "feed", "visible"],
+        *(secrets.token_bytes(8), entry, _BYTE_LIMIT),
+        *section([span.source for span in solved]),
+        *section([int(span.start) for span in solved]),
+        *section([int(span.end) for span in solved]),
+    )
+
+
+class Published(NamedTuple):
+    before: bytes  # the feed's positions
+    after: bytes
+    blocked: list[Span]  # solved, but not visible until another writer has solved what comes before
+
+
 class Changes(NamedTuple):
     position: bytes
     items: Keys  # whose factors changed
@@ -46,6 +69,7 @@ class _Entry(msgspec.Struct, array_like=True):
 class Feed:
     def __init__(self, servers: Servers, layout: Layout) -> None:
         self._servers = servers
+        self._layout = layout
         self._control = layout.control
         self._head_call = head_call(layout)
 
@@ -59,16 +83,19 @@ class Feed:
         listings: Keys = NO_KEYS,
         *,
         everything: bool = False,
-        visible: Mapping[str, int] | None = None,
-    ) -> tuple[bytes, bytes]:
-        """Returns the positions before and after. `everything` makes every mirror reload."""
+        solved: Sequence[Span] = (),
+    ) -> Published:
+        """`everything` makes every follower reload. `solved` is in order within each source."""
         entry = msgspec.msgpack.encode(_Entry(writer, items.tobytes(), listings.tobytes(), everything))
-        sources, ends = list(visible or {}), list((visible or {}).values())
-        arguments = (secrets.token_bytes(8), entry, _BYTE_LIMIT, *section(sources), *section(ends))
-        before, after = self._servers.one(
-            self._control.script("publish", ["control", "feed", "visible"], *arguments)
-        )
-        return before, after
+        before, after, blocked = self._servers.one(_publish_call(self._layout, entry, solved))
+        return Published(before, after, [solved[at] for at in blocked])
+
+    def make_visible(self, solved: Sequence[Span]) -> list[Span]:
+        """Try blocked ranges again, and return those that still are."""
+        return [solved[at] for at in self._servers.one(_publish_call(self._layout, b"", solved))[2]]
+
+    def lower_visible(self, source: str, position: int) -> None:
+        self._servers.one(self._control.script("move", ["visible"], source, position, "down"))
 
     def since(self, position: bytes, reader: str = "") -> Changes | None:
         """What others than `reader` changed after a position; None if the feed cannot say."""

@@ -1,20 +1,21 @@
-"""Trained generations: their records, which one is live, and the lease that guards switching."""
+"""Trained generations: their records, their arrays, and which one is live."""
 
-import secrets
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from io import BytesIO
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
-from stream_lfm.errors import StreamLfmError, UnavailableError
+from stream_lfm.errors import StreamLfmError
 from stream_lfm.model.params import Params
 from stream_lfm.store.hashes import as_dict, remove_unchanged
-from stream_lfm.store.layout import Layout
+from stream_lfm.store.layout import Layout, Shard
+from stream_lfm.store.read_ahead import started_early
 from stream_lfm.store.servers import Servers, section
 
-_LEASE_SECONDS = 10.0
+_CHUNK_BYTES = 1 << 20  # of an array; Redis copies one in about a millisecond
 _RECORDS_KEPT = 20
 
 
@@ -27,7 +28,7 @@ class Generation(msgspec.Struct, kw_only=True):
     users: int
     items: int
     trigger: Literal["manual", "schedule", "growth"]
-    settings: dict[str, Any]
+    settings: dict[str, Any]  # the model settings that someone gave, which the next retrain keeps
     history: list[dict[str, Any]]
     params: Params
     refused: str | None = None  # why it was not promoted
@@ -36,8 +37,10 @@ class Generation(msgspec.Struct, kw_only=True):
 class Pointers(NamedTuple):
     live: str | None
     previous: str | None
-    retrain_at: int  # the number of ratings at which the data has outgrown the live generation
-    trained_events: int  # the event count that the last retrain or rollback saw
+    trained_ratings: int  # how many the store had at the last retrain or rollback
+    trained_events: int  # likewise
+    attempts: int  # automatic retrains that have begun since a retrain last finished
+    retry_at: int  # the earliest time of the next one, in seconds since 1970
 
 
 class LeaseLostError(StreamLfmError):
@@ -52,14 +55,13 @@ class Generations:
         self._control = layout.control
 
     def pointers(self) -> Pointers:
-        live, previous, retrain_at, events = self._servers.one(
+        live, previous, *numbers = self._servers.one(
             self._control.call("HMGET", "control", *Pointers._fields)
         )
         return Pointers(
             live.decode() if live else None,
             previous.decode() if previous else None,
-            int(retrain_at or 0),
-            int(events or 0),
+            *(int(number or 0) for number in numbers),
         )
 
     def get(self, generation: str | None) -> Generation | None:
@@ -85,34 +87,41 @@ class Generations:
         replies = self._servers.run([shard.call("HGET", "generations", generation) for shard in self._shards])
         return all(reply == state.encode() for reply in replies)
 
-    @contextmanager
-    def lease(self) -> Iterator[str | None]:
-        """Hold the right to switch generations; gives the fencing token, or None if another has it."""
-        token = secrets.token_hex(8)
-        if not self._renew(token, _LEASE_SECONDS, taking=True):
-            yield None
-            return
-        released = threading.Event()
+    def save_arrays(self, generation: str, arrays: Mapping[str, NDArray[Any]]) -> None:
+        """Keep the parts of a model that are not rows. They are dropped with their generation."""
+        for name, array in arrays.items():
+            file = BytesIO()
+            np.save(file, array, allow_pickle=False)
+            whole = file.getbuffer()
+            starts = range(0, len(whole), _CHUNK_BYTES)
+            for number, start in enumerate(starts):
+                chunk = bytes(whole[start : start + _CHUNK_BYTES])
+                self._save_chunk(self._home(number), generation, f"{name}:{number}", chunk)
+            self._save_chunk(self._control, generation, f"{name}:chunks", len(starts))
 
-        def keep() -> None:
-            while not released.wait(_LEASE_SECONDS / 4):
-                with suppress(UnavailableError):
-                    self._renew(token, _LEASE_SECONDS)
-
-        keeper = threading.Thread(target=keep, name="retrain-lease", daemon=True)
-        keeper.start()
-        try:
-            yield token
-        finally:
-            released.set()
-            keeper.join()
-            with suppress(UnavailableError):  # it runs out by itself
-                self._renew(token, 0)
+    def load_arrays(self, generation: str, names: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
+        """Those of the named arrays, or of all, that the store has whole."""
+        key, arrays = f"arrays:{generation}", {}
+        if names is None:
+            fields = (field.decode() for field in self._servers.one(self._control.call("HKEYS", key)))
+            names = [field.removesuffix(":chunks") for field in fields if field.endswith(":chunks")]
+        for name in names:
+            count = int(self._servers.one(self._control.call("HGET", key, f"{name}:chunks")) or 0)
+            reads = (
+                self._servers.start([self._home(number).call("HGET", key, f"{name}:{number}")])
+                for number in range(count)
+            )
+            file = BytesIO()
+            written = [file.write(read.replies()[0] or b"") for read in started_early(reads)]
+            if written and all(written):
+                file.seek(0)
+                arrays[name] = np.load(file, allow_pickle=False)
+        return arrays
 
     def switch(
         self, token: str, record: Generation | None = None, **pointers: str | int
     ) -> list[bytes | None]:
-        """Set fields of `Pointers` and store a record, together, if the lease is still ours."""
+        """Set fields of `Pointers` and store a record, together, if the retrain lease is still ours."""
         fields = [value for pair in pointers.items() for value in pair]
         records = [record.id, msgspec.json.encode(record)] if record else []
         call = self._control.script(
@@ -123,16 +132,14 @@ class Generations:
         return kept
 
     def collect(self, token: str) -> None:
-        """Drop the factors of all but the live and previous generations."""
+        """Drop the factors and arrays of all but the live and previous generations."""
         # List before confirming the lease: a paused collector then cannot drop its successor's work.
         listed = self._servers.run([shard.call("HKEYS", "generations") for shard in self._shards])
         records = as_dict(self._servers.one(self._control.call("HGETALL", "records")))
         kept = self.switch(token)
         self._servers.run(
             [
-                shard.script(
-                    "drop_generation", ["generations", f"factors:{name}:user", f"factors:{name}:item"], name
-                )
+                shard.script("drop_generation", ["generations", *_keys_of(name)], name)
                 for shard, generations in zip(self._shards, listed, strict=True)
                 for name in (generation.decode() for generation in generations if generation not in kept)
             ]
@@ -141,7 +148,13 @@ class Generations:
         outdated = {name: records[name] for name in oldest_first[:-_RECORDS_KEPT] if name not in kept}
         remove_unchanged(self._servers, self._control, "records", outdated)
 
-    def _renew(self, token: str, seconds: float, taking: bool = False) -> bool:
-        return bool(
-            self._servers.one(self._control.script("lease", ["control"], token, seconds, int(taking)))
-        )
+    def _home(self, chunk: int) -> Shard:
+        return self._shards[chunk % len(self._shards)]
+
+    def _save_chunk(self, shard: Shard, generation: str, field: str, value: bytes | int) -> None:
+        keys = ["generations", f"arrays:{generation}"]
+        self._servers.one(shard.script("save_array", keys, generation, field, value))
+
+
+def _keys_of(generation: str) -> list[str]:
+    return [f"factors:{generation}:user", f"factors:{generation}:item", f"arrays:{generation}"]

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import hiredis
 from redis import ConnectionPool, exceptions
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from stream_lfm.errors import StoreFullError, StreamLfmError, UnavailableError
 from stream_lfm.store.topology import Cluster, address_of, discover
@@ -72,6 +73,13 @@ class Servers:
     def close(self) -> None:
         self._release_spares()
         self._topology.close()
+
+    def primary_slots(self) -> list[int]:
+        """One hash slot of each primary."""
+        with self._explained():
+            return list(
+                {self._topology.pool(slot): slot for slot in range(REDIS_CLUSTER_HASH_SLOTS)}.values()
+            )
 
     def one(self, call: Call) -> Any:
         return self.run([call])[0]

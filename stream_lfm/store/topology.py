@@ -35,7 +35,8 @@ class OnePrimary:
 
 class Cluster:
     def __init__(self, url: str, options: dict[str, Any]) -> None:
-        self._client = redis.RedisCluster.from_url(url, **options)
+        # By default the nodes' own addresses replace the configured one, and all of those can change.
+        self._client = redis.RedisCluster.from_url(url, dynamic_startup_nodes=False, **options)
 
     def pool(self, slot: int) -> ConnectionPool:
         node = self._client.nodes_manager.get_node_from_slot(slot)

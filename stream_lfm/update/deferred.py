@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stream_lfm.store.key_index import KeyIndex
 from stream_lfm.store.layout import Keys, Side
-from stream_lfm.update.solver import Due
+from stream_lfm.update.solver import DueRows
 
 LIGHT_ROW = 256  # entries; solved in every batch that touches it
 _ENTRIES_PER_EVENT = 100
@@ -21,7 +21,7 @@ _GIANT_SECONDS_PER_ENTRY = 1e-5
 
 
 class DeferredRows:
-    """One side's waiting rows, which take turns."""
+    """One side's deferred rows, which take turns."""
 
     def __init__(self, side: Side) -> None:
         self._side = side
@@ -36,7 +36,7 @@ class DeferredRows:
         self._waiting = np.zeros(0, np.bool_)
         self._turn = 0
 
-    def touch(self, keys: Keys, events: NDArray[np.float64], sizes: NDArray[np.int64]) -> Due:
+    def touch(self, keys: Keys, events: NDArray[np.float64], sizes: NDArray[np.int64]) -> DueRows:
         """Count events against distinct rows, and return those that cannot wait."""
         due = sizes <= LIGHT_ROW
         heavy, shrunk = np.flatnonzero(~due), self._index.find(keys[due])
@@ -51,9 +51,9 @@ class DeferredRows:
         rows["size"] = sizes[heavy]
         due[heavy] = rows["events"] * _ENTRIES_PER_EVENT >= rows["size"]
         self._rows[numbers], self._waiting[numbers] = rows, ~due[heavy]
-        return Due(self._side, keys, sizes + events.astype(np.int64)).take(due)
+        return DueRows(self._side, keys, sizes + events.astype(np.int64)).take(due)
 
-    def take(self, entries: float, *, rest_giants: bool = True) -> Due:
+    def take(self, entries: float, *, rest_giants: bool = True) -> DueRows:
         """Waiting rows of about this many entries in all. A giant first rests, the larger the longer."""
         numbers = np.flatnonzero(self._waiting) if entries > 0 else np.empty(0, np.intp)
         numbers = np.roll(numbers, -np.searchsorted(numbers, self._turn))
@@ -66,4 +66,4 @@ class DeferredRows:
         numbers = numbers[taken]
         if len(numbers):
             self._waiting[numbers], self._turn = False, int(numbers[-1]) + 1
-        return Due(self._side, self._index.keys[numbers], sizes[taken])
+        return DueRows(self._side, self._index.keys[numbers], sizes[taken])

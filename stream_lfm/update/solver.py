@@ -1,13 +1,14 @@
-"""Re-solves rows from their histories and the other side's factors."""
+"""The fold-in solver: solves rows exactly, from their histories and the other side's factors."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_lfm.events.batch import Span
 from stream_lfm.model.fold_in import empty_rows, predict_pairs, solve_items, solve_users
 from stream_lfm.store.factors import FactorRows
 from stream_lfm.store.feed import NO_KEYS
@@ -23,13 +24,13 @@ from stream_lfm.update.user_cache import UserCache
 SAMPLED_USERS = 100_000
 
 
-class Due(NamedTuple):
+class DueRows(NamedTuple):
     side: Side
     keys: Keys
     sizes: NDArray[np.int64]  # need only be rough
 
-    def take(self, places: NDArray[np.intp] | NDArray[np.bool_]) -> "Due":
-        return Due(self.side, self.keys[places], self.sizes[places])
+    def take(self, places: NDArray[np.intp] | NDArray[np.bool_]) -> "DueRows":
+        return DueRows(self.side, self.keys[places], self.sizes[places])
 
 
 class FoldInSolver:
@@ -38,8 +39,9 @@ class FoldInSolver:
     def __init__(self, store: Store, pinned: Generation | None = None) -> None:
         self.store = store
         self.writer = secrets.token_hex(8)
-        self.mirror: ItemFactorCache | None = None
+        self.items: ItemFactorCache | None = None
         self._pinned = pinned
+        self._user_count: int | None = None  # of the store; None once others may have changed it
         self._unpublished: list[Keys] = []
         self._saves = PendingWrites(store.servers)
         if pinned:
@@ -47,7 +49,7 @@ class FoldInSolver:
 
     @property
     def generation(self) -> str | None:
-        return self.mirror.generation.id if self.mirror else None
+        return self.items.generation.id if self.items else None
 
     def sync(self) -> None:
         """Take in what others wrote.
@@ -57,25 +59,27 @@ class FoldInSolver:
         """
         if self._pinned:
             return
-        changes = self.mirror.follow(self.store.feed.head(), self.writer) if self.mirror else None
+        changes = self.items.follow(self.store.feed.head(), self.writer) if self.items else None
         if changes is None:
             self._adopt(ItemFactorCache.load(self.store))
         elif changes.by_others:
             self._users.others_wrote()
+            self._user_count = None
 
     def discard_caches(self) -> None:
-        self.mirror = None
+        self.items = None
 
     def drop_users(self, erased: Keys) -> None:
         """An erasure removes these users' stored rows."""
-        if self.mirror and len(erased):
-            nothing, width = np.zeros_like(erased), self.mirror.generation.params.width
+        if self.items and len(erased):
+            nothing, width = np.zeros_like(erased), self.items.generation.params.width
             self._users.put(FactorRows(erased, nothing, nothing, empty_rows(len(erased), width)))
+            self._user_count = None
 
     def unpin(self) -> None:
         self._pinned = None
 
-    def refresh(self, *sides: Due, force: bool = False) -> None:
+    def solve(self, *sides: DueRows, force: bool = False) -> None:
         """Solve these rows, in this order. `force` also replaces rows solved from writes that Redis lost.
 
         While one piece is being solved, Redis saves the one before and reads the one after.
@@ -83,71 +87,78 @@ class FoldInSolver:
         work = [(side, keys[places]) for side, keys, sizes in sides for places in pieces(sizes)]
         if work:
             with self._saves:
-                self._refresh_pieces(work, force)
+                self._solve_pieces(work, force)
 
     def publish(
-        self, listings: Keys = NO_KEYS, visible: Mapping[str, int] | None = None, *, everything: bool = False
-    ) -> None:
-        """Tell other mirrors what has been refreshed."""
+        self, listings: Keys = NO_KEYS, solved: Sequence[Span] = (), *, everything: bool = False
+    ) -> list[Span]:
+        """Tell other processes what has been solved. Returns the spans that cannot be visible yet."""
         items = np.concatenate([NO_KEYS, *self._unpublished])
-        before, after = self.store.feed.publish(
-            self.writer, items, listings, everything=everything, visible=visible
+        published = self.store.feed.publish(
+            self.writer, items, listings, everything=everything, solved=solved
         )
         self._unpublished.clear()
-        if self.mirror and self.mirror.position == before and not everything:
-            self.mirror.position = after
+        if self.items and self.items.position == published.before and not everything:
+            self.items.position = published.after
+        return published.blocked
 
     def predict(self, users: Keys, items: Keys) -> NDArray[np.float32]:
         """Ratings by the rows as they stand."""
-        assert self.mirror is not None
-        numbers, item_numbers = self._users.numbers(users), self.mirror.numbers(items)
+        assert self.items is not None
+        numbers, item_numbers = self._users.numbers(users), self.items.numbers(items)
         return predict_pairs(
-            self.mirror.generation.params, self._users.rows[numbers], self.mirror.table.rows[item_numbers]
+            self.items.generation.params, self._users.rows[numbers], self.items.table.rows[item_numbers]
         )
 
     def sizes(self, side: Side, keys: Keys) -> NDArray[np.int64]:
         """How many ratings each row had when it was last solved; from memory, where that has them."""
-        if self.mirror is None or (side is Side.USER and len(keys) > self._users.capacity):
+        if self.items is None or (side is Side.USER and len(keys) > self._users.capacity):
             return self.store.factors.counts(side, keys)
         if side is Side.USER:
             numbers = self._users.numbers(keys)
             return self._users.counts[numbers].astype(np.int64)
-        numbers = self.mirror.numbers(keys)
-        return self.mirror.table.counts[numbers].astype(np.int64)
+        numbers = self.items.numbers(keys)
+        return self.items.table.counts[numbers].astype(np.int64)
 
-    def _refresh_pieces(self, work: list[tuple[Side, Keys]], force: bool) -> None:
+    def _solve_pieces(self, work: list[tuple[Side, Keys]], force: bool) -> None:
         store = self.store
-        user_count = store.totals().users if any(side is Side.ITEM for side, _ in work) else 0
+        if self._user_count is None:
+            self._user_count = store.totals().users
         compactions: list[Call] = []
         reads = (store.histories.start_reading(side, keys, compactions) for side, keys in work)
         reading = next(reads)
         for side, _ in work:
             history, reading = reading(), next(reads, reading)
-            solved = self._solve(side, history, user_count)
+            solved = self._solve(side, history, self._user_count)
             rows = FactorRows(history.keys, history.versions, history.entries.counts, solved)
             latest = history.entries.latest if side is Side.USER else 0
             saves = store.factors.save_calls(self.generation or "", side, rows, latest, force=force)
             self._saves.send(chain(saves, compactions))
             compactions.clear()
-            if self.mirror and side is Side.USER:
-                user_count += self._users.put(rows)
-            elif self.mirror:
-                self.mirror.put(rows)
+            if self.items and side is Side.USER:
+                self._user_count += self._users.put(rows)
+            elif self.items:
+                self.items.put(rows)
                 self._unpublished.append(rows.keys)
 
     def _solve(self, side: Side, history: History, user_count: int) -> NDArray[np.float32]:
-        if self.mirror is None:
+        if self.items is None:
             return np.empty((len(history.keys), 0), np.float32)
         if side is Side.USER:
-            return solve_users(self.mirror.table, self.mirror.rows(history.entries))
+            return solve_users(self.items.table, self.items.rows(history.entries))
         users, shares = _sampled(history.entries)
         rows, cache = as_rows(history.entries, self._users.numbers(users)), self._users
-        return solve_items(self.mirror.generation.params, rows, cache.rows, user_count, shares, cache.counts)
+        return solve_items(self.items.generation.params, rows, cache.rows, user_count, shares, cache.counts)
 
-    def _adopt(self, mirror: ItemFactorCache | None) -> None:
-        self.mirror = mirror
-        if mirror:
-            self._users = UserCache(self.store, mirror.generation, self._saves)
+    def _adopt(self, items: ItemFactorCache | None) -> None:
+        self.items, self._user_count = items, None
+        if items:
+            self._users = UserCache(self.store, items.generation, self._saves)
+
+    refresh = solve  # until its callers have moved
+
+
+Due = DueRows
 
 
 def _sampled(items: Entries) -> tuple[Keys, NDArray[np.float32] | None]:

@@ -1,4 +1,4 @@
-"""Writes a batch of events, then refreshes the user and item rows it touched."""
+"""Writes batches of events, then solves the user and item rows that they touched (the ALS fold-in)."""
 
 import math
 import time
@@ -10,20 +10,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.events.batch import EventBatch, Op, Reject
-from stream_lfm.retrain.schedule import GrowthTrainer
+from stream_lfm.events.batch import EventBatch, Op, Reject, Span
+from stream_lfm.retrain.schedule import AutoRetrain
 from stream_lfm.settings import Settings
 from stream_lfm.store.event_writer import KeyedEvents
 from stream_lfm.store.feed import NO_KEYS
-from stream_lfm.store.layout import Side
+from stream_lfm.store.histories import pieces
+from stream_lfm.store.key_index import KeyIndex
+from stream_lfm.store.layout import Keys, Side
 from stream_lfm.store.store import Store
-from stream_lfm.update.batch import Batch, Touched, instalments
 from stream_lfm.update.deferred import DeferredRows
-from stream_lfm.update.recovery import has_abandoned_work, recover
-from stream_lfm.update.solver import Due, FoldInSolver
+from stream_lfm.update.recovery import WriterState
+from stream_lfm.update.solver import DueRows, FoldInSolver
 
 _INSPECT_SECONDS = 1.0
-# Work on waiting heavy rows, in entries: at most a few milliseconds at a time.
+_ENTRIES_PER_CHUNK = 5_000_000  # about half a second, after which a worker should see to new events
+# Work on deferred rows, in entries: at most a few milliseconds at a time.
 _SPARE_PER_SECOND = 1_000_000
 _SPARE_AT_ONCE = 15_000
 _BATCH_SHARE_OF_STORE = 0.1
@@ -38,57 +40,92 @@ class WriteResult(NamedTuple):
     squared_error: float
 
 
+class _TouchedRows:
+    """One side's distinct rows, and how many ordinary events each has had."""
+
+    def __init__(self) -> None:
+        self.index = KeyIndex()
+        self.events = np.zeros(0)
+
+    def add(self, keys: Keys, events: NDArray[np.float64]) -> None:
+        numbers, earlier = self.index.add(keys), self.events
+        self.events = np.bincount(numbers, events, len(self.index)).astype(np.float64)
+        self.events[: len(earlier)] += earlier
+
+
+class _SolveBatch:
+    """The writes whose rows are solved together."""
+
+    def __init__(self) -> None:
+        self.writes = self.size = 0
+        self.rows = {side: _TouchedRows() for side in Side}
+        self.listings = NO_KEYS  # items whose catalogue entry changed
+        self.spans: list[Span] = []
+
+    def add(self, events: KeyedEvents, weights: NDArray[np.float64], erased: tuple[Keys, Keys]) -> None:
+        """`weights` says how many ordinary events each one counts as; `erased` are users, then items."""
+        self.writes += 1
+        self.size += len(events.op)
+        # Replayed events count too: the shard that lost them may have lost their solves.
+        rated = (events.op == Op.RATE) | (events.op == Op.DELETE)
+        for side, column, more in zip(Side, (events.user, events.item), erased, strict=True):
+            self.rows[side].add(
+                np.append(column.key[rated], more), np.append(weights[rated], np.ones(len(more)))
+            )
+        if Op.SET_ITEM in events.op:
+            self.listings = np.union1d(self.listings, events.item.key[events.op == Op.SET_ITEM])
+        self.spans += filter(None, events.spans)
+
+
 class Updater:
     """Not thread-safe. After any error, calling again with the same spans is safe."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
-        self.writes = self.visible_writes = 0  # counts of calls to `write`; they become visible in order
+        self.writes = self.visible_writes = 0  # counts of calls to `write`; they are solved in order
         self._store = store
         self._settings = settings
-        self._refresher = FoldInSolver(store)
-        self._trainer = GrowthTrainer(store, settings)
-        self._backlogs = {side: DeferredRows(side) for side in Side}
-        self._filling: Batch | None = None
-        self._solving: tuple[Batch, deque[list[Due]]] | None = None
-        self._marked = False  # whether shards may hold this writer's mark
-        self._interrupted = False
-        self._server_runs: list[str] | None = None
+        self._solver = FoldInSolver(store)
+        self._state = WriterState(self._solver)
+        self._auto_retrain = AutoRetrain(store, settings)
+        self._deferred = {side: DeferredRows(side) for side in Side}
+        self._filling: _SolveBatch | None = None
+        self._solving: tuple[_SolveBatch, deque[list[DueRows]]] | None = None
         self._inspected_at = -math.inf
         self._spared_at = -math.inf
 
     @property
     def has_unsolved(self) -> bool:
-        return bool(self._filling or self._solving)
+        return bool(self._filling or self._solving) and not self._state.is_lost
 
     def apply(self, batches: Sequence[EventBatch]) -> WriteResult:
         """At most one batch per source. Raises GapError if a shard has not reached a span's start."""
-        outcome = self.write(KeyedEvents(batches))
+        result = self.write(KeyedEvents(batches))
         self.solve()
-        return outcome
+        return result
 
     def ingest(self, batch: EventBatch) -> WriteResult:
-        """Apply a batch and leave no row waiting, giants excepted."""
-        outcome = self.write(KeyedEvents([batch]))
+        """Apply a batch and leave no row deferred, giants excepted."""
+        result = self.write(KeyedEvents([batch]))
         self.solve(spare=math.inf)
-        self._unmark()
-        return outcome
+        self._remove_flag()
+        return result
 
     def write(self, events: KeyedEvents, once_sent: Callable[[], None] | None = None) -> WriteResult:
         """The first half of `apply`. `once_sent` is called while Redis works."""
         self._inspect()
-        store, refresher = self._store, self._refresher
-        self._marked = True
-        with self._guarded():
-            finish_writing = store.event_writer.start_writing(events, refresher.writer)
+        store, solver = self._store, self._solver
+        self._state.is_dirty = True
+        with self._working():
+            finish_writing = store.event_writer.start_writing(events, solver.writer)
             if once_sent:
                 once_sent()
             written = finish_writing()
-            refresher.sync()
+            solver.sync()
             errors = self._errors(events)
             erased = store.erasure.erase_forgotten() if Op.FORGET_USER in events.op else (NO_KEYS, NO_KEYS)
-            refresher.drop_users(erased[0])
-            scale = refresher.mirror.generation.params.scale if refresher.mirror else 1.0
-            self._filling = self._filling or Batch()
+            solver.drop_users(erased[0])
+            scale = solver.items.generation.params.scale if solver.items else 1.0
+            self._filling = self._filling or _SolveBatch()
             self._filling.add(
                 events, np.fmax(np.abs(errors / scale) ** 3, 1.0).clip(max=_LARGEST_SURPRISE), erased
             )
@@ -97,14 +134,14 @@ class Updater:
         return WriteResult(len(written.rows), written.rejects, len(known), float(np.square(known).sum()))
 
     def solve(self, spare: float | None = None) -> None:
-        """Make every write visible. Heavy rows that could wait get `spare` entries, or the time there is."""
+        """Make every write visible. Deferred rows get `spare` entries, or the time there is."""
         while self.has_unsolved:
-            self._solve_instalment(spare)
+            self._solve_chunk(spare)
 
     def solve_some(self, *, behind: bool) -> None:
         """A moment's worth of `solve`. A worker that is `behind` first lets its batch fill."""
-        if self._solving or (self._filling and (not behind or self._is_full(self._filling))):
-            self._solve_instalment(0 if behind else None)
+        if self.has_unsolved and (self._solving or not behind or self._is_full()):
+            self._solve_chunk(0 if behind else None)
 
     def idle(self) -> bool:
         """Use a moment with no events. Returns whether there is more to do at once."""
@@ -112,122 +149,125 @@ class Updater:
         if self.has_unsolved:
             self.solve_some(behind=False)
             return True
-        worked = self._work_off(_SPARE_AT_ONCE)
-        self._unmark()
+        self._state.offer_blocked()
+        worked = self._solve_deferred(_SPARE_AT_ONCE)
+        self._remove_flag()
         return worked
 
     def flush(self, *, wait_for_retrain: bool = True) -> None:
-        """Leave no row waiting. An automatic retrain that is not waited for is abandoned at exit."""
-        if self._interrupted:
+        """Leave no row unsolved. An automatic retrain that is not waited for is abandoned at exit."""
+        if self._state.is_lost:
             self.recover()
         self.solve(spare=math.inf)
-        self._work_off(math.inf, rest_giants=False)
-        self._unmark()
+        self._solve_deferred(math.inf, rest_giants=False)
+        for _ in self._state.waits(for_others=False):
+            self._inspect()
+        self._remove_flag()
         if wait_for_retrain:
-            self._trainer.wait()
+            self._auto_retrain.wait()
 
-    def recover(self) -> None:
-        """Finish what any writer left unfinished, as one that takes over partitions should."""
-        if self._store.dirty_flags.marks().ages:
-            self._interrupt()
+    def recover(self, *, lost_writes: bool = False) -> None:
+        """Look now for work that a dead writer left. That costs no scan if there is none.
+
+        `lost_writes` says that the store's positions have gone back.
+        """
+        self._state.is_lost |= lost_writes
         self._inspected_at = -math.inf
         self._inspect()
 
-    def _is_full(self, batch: Batch) -> bool:
+    def await_other_writers(self) -> None:
+        """Wait until every writer with unsolved rows has either shown a heartbeat or been recovered."""
+        self.solve()
+        for _ in self._state.waits(for_others=True):
+            self._inspect()
+
+    def _is_full(self) -> bool:
         """A row touched many times in a batch is solved once, so a larger store needs a larger batch."""
-        larger = batch.size + self._settings.records_per_write
+        assert self._filling is not None
+        larger = self._filling.size + self._settings.records_per_write
         return (
             larger > self._settings.max_batch or larger > self._store.totals().ratings * _BATCH_SHARE_OF_STORE
         )
 
-    def _solve_instalment(self, spare: float | None) -> None:
-        with self._guarded():
+    def _solve_chunk(self, spare: float | None) -> None:
+        with self._working():
             if self._solving:
-                self._store.dirty_flags.mark(self._refresher.writer)
-                self._refresher.sync()
+                self._solver.sync()
             else:
                 assert self._filling is not None
                 if spare is None:
                     spare = min((time.monotonic() - self._spared_at) * _SPARE_PER_SECOND, _SPARE_AT_ONCE)
                 due = [self._due(side, touched, spare) for side, touched in self._filling.rows.items()]
-                self._solving, self._filling = (self._filling, instalments(due)), None
+                self._solving, self._filling = (self._filling, _chunks(due)), None
                 self._spared_at = time.monotonic()
-            self._continue_solving()
+            batch, chunks = self._solving
+            self._solver.solve(*chunks.popleft())
+            if chunks:
+                self._solver.publish()
+                return
+            self._state.publish(batch.listings, batch.spans)
+            self._solving = None
+            self.visible_writes += batch.writes
+        with self._state.heartbeat:
+            self._auto_retrain.note_events(batch.size)
 
-    def _work_off(self, entries: float, rest_giants: bool = True) -> bool:
-        taken = [self._backlogs[side].take(entries, rest_giants=rest_giants) for side in Side]
+    def _solve_deferred(self, entries: float, rest_giants: bool = True) -> bool:
+        taken = [self._deferred[side].take(entries, rest_giants=rest_giants) for side in Side]
         if not any(len(due.keys) for due in taken):
             return False
-        with self._guarded():
-            self._solving = Batch(), instalments(taken)
-            self._refresher.sync()
-            self._continue_solving()
+        self._solving = _SolveBatch(), _chunks(taken)
         self.solve()
         return True
 
-    def _continue_solving(self) -> None:
-        assert self._solving is not None
-        batch, work = self._solving
-        self._refresher.refresh(*work.popleft())
-        if work:
-            self._refresher.publish()
-            return
-        self._refresher.publish(batch.listings, batch.ends)
-        self._solving = None
-        self.visible_writes += batch.writes
-        self._trainer.check()
-
-    def _due(self, side: Side, touched: Touched, spare: float) -> Due:
-        backlog = self._backlogs[side]
-        due = backlog.touch(touched.keys, touched.events, self._refresher.sizes(side, touched.keys))
-        more = backlog.take(spare)
-        return Due(side, np.append(due.keys, more.keys), np.append(due.sizes, more.sizes))
+    def _due(self, side: Side, touched: _TouchedRows, spare: float) -> DueRows:
+        deferred, keys = self._deferred[side], touched.index.keys
+        due = deferred.touch(keys, touched.events, self._solver.sizes(side, keys))
+        more = deferred.take(spare)
+        return DueRows(side, np.append(due.keys, more.keys), np.append(due.sizes, more.sizes))
 
     def _errors(self, events: KeyedEvents) -> NDArray[np.float64]:
         """How far each rating is from the model that has not learnt it yet; NaN for other events."""
         errors = np.full(len(events.op), np.nan)
-        if self._store.feedback == "ratings" and self._refresher.mirror:
+        if self._store.feedback == "ratings" and self._solver.items:
             rated = np.flatnonzero(events.op == Op.RATE)
             for start in range(0, len(rated), _PREDICTIONS_AT_ONCE):
                 rows = rated[start : start + _PREDICTIONS_AT_ONCE]
-                errors[rows] = events.value[rows] - self._refresher.predict(
+                errors[rows] = events.value[rows] - self._solver.predict(
                     events.user.key[rows], events.item.key[rows]
                 )
         return errors
 
     def _inspect(self) -> None:
-        """Notice, about once a second, a restart or failover of Redis and writers that have died."""
-        if time.monotonic() - self._inspected_at < _INSPECT_SECONDS:
+        """About once a second, see whether the store needs a recovery or a retrain."""
+        if time.monotonic() - self._inspected_at < _INSPECT_SECONDS and not self._state.is_lost:
             return
-        store = self._store
-        store.attach(create=True)
-        runs = store.server_facts("server", "run_id")
-        if self._server_runs not in (None, runs) or has_abandoned_work(self._refresher):
-            self._interrupt()
-        self._server_runs = runs
-        if self._interrupted:
-            recover(self._refresher)
-            self._interrupted, self.visible_writes = False, self.writes
-        self._trainer.check(for_losses=True)
+        self._store.attach(create=True)
+        with self._state.heartbeat:
+            if self._state.inspect():
+                self._filling = self._solving = None
+                for deferred in self._deferred.values():
+                    deferred.clear()
+                self.visible_writes = self.writes
+            self._auto_retrain.check()
         self._inspected_at = time.monotonic()
 
-    def _unmark(self) -> None:
-        if self._marked and not (self._interrupted or self.has_unsolved or any(self._backlogs.values())):
-            self._store.dirty_flags.unmark(self._refresher.writer)
-            self._marked = False
-
-    def _interrupt(self) -> None:
-        """Leave every unsolved row to a catch-up, which comes before any other work."""
-        self._interrupted, self._inspected_at = True, -math.inf
-        self._filling = self._solving = None
-        for backlog in self._backlogs.values():
-            backlog.clear()
+    def _remove_flag(self) -> None:
+        if not (self.has_unsolved or any(self._deferred.values())):
+            self._state.remove_flag()
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _working(self) -> Iterator[None]:
         """If the work breaks off, neither the caches nor the list of unsolved rows can be trusted."""
         try:
-            yield
+            with self._state.heartbeat:
+                yield
         except BaseException:
-            self._interrupt()
+            self._state.is_lost = True
             raise
+
+
+def _chunks(sides: list[DueRows]) -> deque[list[DueRows]]:
+    """The rows in the same order, in at least one part."""
+    if sum(due.sizes.sum() for due in sides) <= _ENTRIES_PER_CHUNK:
+        return deque([sides])
+    return deque([due.take(places)] for due in sides for places in pieces(due.sizes, _ENTRIES_PER_CHUNK))

@@ -1,12 +1,13 @@
 import threading
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from stream_lfm.errors import RetrainRefusedError, StoreFullError, StreamLfmError
-from stream_lfm.retrain import schedule as growth
+from stream_lfm.errors import RetrainRefusedError, StoreFullError, StreamLfmError, UsageError
+from stream_lfm.retrain import schedule
 from stream_lfm.retrain.local import train_locally
 from stream_lfm.retrain.run import retrain, rollback
 from stream_lfm.retrain.schedule import Schedule
@@ -171,7 +172,7 @@ def no_room(*_):
 def test_events_go_on_when_an_automatic_retrain_has_no_room(settings, monkeypatch):
     direct, tries = Direct(settings), []
     direct.ingest(*EVENTS[:100])
-    monkeypatch.setattr(growth, "build_and_switch", lambda *_: no_room(tries.append(1)))
+    monkeypatch.setattr(schedule, "build_and_switch", lambda *_: no_room(tries.append(1)))
     direct.ingest(*EVENTS[100:1000])
     direct.ingest(*EVENTS[1000:])
     assert len(tries) == 1
@@ -225,14 +226,77 @@ def test_next_to_no_data_trains_and_learns_on(settings, feedback, events):
 
 
 def test_a_schedule_that_starts_first_leaves_the_kind_of_feedback_to_the_writer(settings):
-    schedule, stop = Schedule(settings, 0.05), threading.Event()
-    thread = threading.Thread(target=schedule.run, args=[stop])
+    scheduled, stop = Schedule(settings, 0.05), threading.Event()
+    thread = threading.Thread(target=scheduled.run, args=[stop])
     thread.start()
     try:
-        wait_until(schedule.ready.is_set)
+        wait_until(scheduled.ready.is_set)
         direct = Direct(settings, feedback="implicit", shards=3)
         direct.write_and_die(EVENTS[:100])
         assert wait_until(direct.store.generations.live).params.feedback == "implicit"
     finally:
         stop.set()
         thread.join()
+
+
+def test_arrays_come_and_go_with_their_generation(direct):
+    generations = direct.store.generations
+    arrays = {"large": np.arange(700_000).reshape(-1, 7), "empty": np.zeros((0, 3), np.float32)}
+    made = retrain(
+        direct.store,
+        direct.settings,
+        engine=then(lambda job, _: generations.save_arrays(job.generation, arrays)),
+    )
+    retrain(direct.store, direct.settings)
+    loaded = generations.load_arrays(rollback(direct.store).id)
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(loaded[name], array, strict=True)
+    assert list(generations.load_arrays(made.id, ["empty", "absent"])) == ["empty"]
+
+    direct.store.servers.one(direct.store.layout.shards[2].call("DEL", f"arrays:{made.id}"))
+    assert "large" not in generations.load_arrays(made.id)
+    for _ in range(2):
+        retrain(direct.store, direct.settings)
+    generations.save_arrays(made.id, arrays)  # as a retrain that was paused for long would
+    assert not [key for key in direct.dump() if made.id.encode() in key]
+
+
+def test_model_settings_are_kept_until_they_are_unset(direct):
+    store, given = direct.store, {"trending_weight": 0.0, "iterations": 3, "half_life": 86400.0}
+    retrain(store, replace(direct.settings, **given))
+    direct.ingest(*LATER)
+    Schedule(direct.settings, 0)._retrain_if_due()
+    assert (store.generations.live().trigger, store.generations.live().settings) == ("schedule", given)
+
+    made = retrain(store, replace(direct.settings, iterations=4), unset=["half_life"])
+    assert (made.settings, made.params.half_life) == ({"trending_weight": 0.0, "iterations": 4}, None)
+    assert rollback(store).settings == retrain(store, direct.settings).settings == given
+    for name, cause in {"halflife": "the model's settings are", "iterations": "also sets it"}.items():
+        with pytest.raises(UsageError, match=cause):
+            retrain(store, replace(direct.settings, iterations=4), unset=[name])
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize("failure", [SystemExit, MemoryError], ids=["killed", "refused memory"])
+def test_an_automatic_retrain_that_is_too_large_is_not_tried_by_every_restart(direct, monkeypatch, failure):
+    tries, now = [], time.time()
+
+    def too_large(*_):
+        tries.append(1)
+        raise failure
+
+    def restart_worker():
+        updater = Direct(direct.settings, auto_retrain=True).updater
+        updater.idle()
+        updater.flush()
+
+    direct.ingest(*random_events(1, 8_000, users=300, items=120, start=10_000))
+    with monkeypatch.context() as patch:
+        patch.setattr(schedule, "_INLINE_RATINGS", 0)
+        patch.setattr(schedule, "build_and_switch", too_large)
+        for days, expected in [(0, 1), (0, 1), (1, 2), (1, 2), (2, 3), (999, 3)]:
+            patch.setattr(schedule, "time", SimpleNamespace(time=lambda days=days: now + days * 86400))
+            restart_worker()
+            assert len(tries) == expected
+    retrain(direct.store, direct.settings)
+    assert direct.store.generations.pointers()[-2:] == (0, 0)

@@ -63,8 +63,12 @@ class Direct:
         return self.updater.apply([self.batch(events, start, source)])
 
     def write_and_die(self, events, start=None):
-        """What a worker leaves when it is killed between its write and its solves."""
-        return self.store.event_writer.write(KeyedEvents([self.batch(events, start)]), "dead")
+        """What a worker leaves when it is killed before its solves, once its dirty flag has expired."""
+        written = self.store.event_writer.write(KeyedEvents([self.batch(events, start)]), "dead")
+        self.store.servers.run(
+            [shard.call("HSET", "writers", "dead", 0) for shard in self.store.layout.shards]
+        )
+        return written
 
     def ratings(self):
         return {

@@ -11,7 +11,7 @@ from stream_lfm.maintain import bulk_load as load
 from stream_lfm.maintain.contents import current_ratings
 from stream_lfm.store.layout import Side, key_of
 from stream_lfm.store.store import Store
-from stream_lfm.update.solver import Due, FoldInSolver
+from stream_lfm.update.solver import DueRows, FoldInSolver
 from tests.support.batches import decode, rows_of
 from tests.support.direct import random_events, rate
 from tests.update.test_updater import reference_item, trained
@@ -49,11 +49,11 @@ def test_a_giant_item_is_solved_from_a_sample_of_its_users(settings, monkeypatch
     direct = trained(settings, random_events(0, 20_000, users=6_000) + crowd)
     monkeypatch.setattr("stream_lfm.update.solver.SAMPLED_USERS", 2_000)
     read, keys = direct.store.factors.read, []
-    refresher = FoldInSolver(direct.store)
-    refresher.sync()
+    solver = FoldInSolver(direct.store)
+    solver.sync()
     with monkeypatch.context() as spied:
         spied.setattr(direct.store.factors, "read", lambda *call: keys.extend(call[2]) or read(*call))
-        refresher.refresh(Due(Side.ITEM, np.array([key_of("hit"), key_of("i1")]), np.ones(2, np.int64)))
+        solver.solve(DueRows(Side.ITEM, np.array([key_of("hit"), key_of("i1")]), np.ones(2, np.int64)))
     assert 1_800 < len(keys) < 2_000 + direct.row(Side.ITEM, "i1").counts[0]
 
     params, stored = direct.store.generations.live().params, direct.row(Side.ITEM, "hit")

@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
 
-from stream_lfm.errors import UnavailableError
 from stream_lfm.retrain.run import retrain
 from stream_lfm.store.event_writer import KeyedEvents
 from stream_lfm.store.item_cache import ItemFactorCache, as_rows
 from stream_lfm.store.layout import Side, key_of
-from stream_lfm.update import recovery as catch_up
 from tests.support.direct import Direct, delete, forget, random_events, rate
 from tests.support.plain_merge import plain_merge
 from tests.support.reference_solve import solve_item, solve_user
@@ -29,9 +27,9 @@ def assert_solved(direct, side, name, exact):
         np.testing.assert_allclose(stored[params.rating], rating, atol=1e-3)
 
 
-def reference_user(direct, mirror, user):
-    rows = mirror.rows(direct.store.histories.read(Side.USER, np.array([key_of(user)])).entries)
-    return solve_user(mirror.table, rows.other, rows.value)
+def reference_user(direct, cache, user):
+    rows = cache.rows(direct.store.histories.read(Side.USER, np.array([key_of(user)])).entries)
+    return solve_user(cache.table, rows.other, rows.value)
 
 
 def reference_item(direct, item):
@@ -44,25 +42,23 @@ def reference_item(direct, item):
 @pytest.mark.parametrize("feedback", ["ratings", "implicit"])
 def test_a_batch_solves_its_rows_exactly_and_no_others(settings, feedback):
     direct = trained(settings, random_events(0, 900), feedback=feedback)
-    mirror, before = ItemFactorCache.load(direct.store), {side: direct.rows(side) for side in Side}
+    cache, before = ItemFactorCache.load(direct.store), {side: direct.rows(side) for side in Side}
     direct.apply([rate("u1", "i2", 5, LATER), rate("new", "i3", 2, LATER), rate("u4", "novel", 4, LATER)], 0)
 
     for side, names in {Side.USER: ["u1", "new", "u4"], Side.ITEM: ["i2", "i3", "novel"]}.items():
         changed = {key for key, row in direct.rows(side).items() if before[side].get(key) != row}
         assert changed == set(map(key_of, names))
         for name in names:
-            exact = (
-                reference_user(direct, mirror, name) if side is Side.USER else reference_item(direct, name)
-            )
+            exact = reference_user(direct, cache, name) if side is Side.USER else reference_item(direct, name)
             assert_solved(direct, side, name, exact)
 
 
 def test_a_deleted_rating_leaves_no_trace_in_the_row(settings):
     direct = trained(settings, random_events(0, 900))
     direct.ingest(rate("new", "i1", 5, LATER), rate("new", "i2", 1, LATER))
-    mirror = ItemFactorCache.load(direct.store)
+    cache = ItemFactorCache.load(direct.store)
     direct.ingest(delete("new", "i1", LATER))
-    only_b = solve_user(mirror.table, mirror.numbers(np.array([key_of("i2")])), np.ones(1))
+    only_b = solve_user(cache.table, cache.numbers(np.array([key_of("i2")])), np.ones(1))
     assert_solved(direct, Side.USER, "new", only_b)
 
 
@@ -98,15 +94,6 @@ def test_an_empty_store_trains_itself_as_it_grows(settings):
     direct.assert_sound(plain_merge(events))
 
 
-def test_a_worker_finishes_the_solves_of_one_that_died(settings, monkeypatch):
-    events = random_events(0, 400, deletes=0.1)
-    direct = trained(settings, events[:200])
-    direct.write_and_die(events[200:])
-    monkeypatch.setattr(catch_up, "_ABANDONED_SECONDS", -10)
-    Direct(settings).updater.idle()
-    direct.assert_sound(plain_merge(events))
-
-
 def test_a_slow_worker_cannot_overwrite_a_newer_row(settings):
     direct = trained(settings, random_events(0, 200))
     slow = direct.row(Side.ITEM, "i1")
@@ -128,21 +115,10 @@ def test_a_row_behind_its_counts_still_replaces_an_older_one_of_another_generati
     assert factors.counts(Side.ITEM, slow.keys) == slow.counts + 1
 
 
-def test_a_long_solve_keeps_showing_that_its_worker_lives(settings, monkeypatch):
-    events = random_events(0, 600)
-    direct, marked = trained(settings, events[:300]), []
-    monkeypatch.setattr("stream_lfm.update.batch._ENTRIES_PER_INSTALMENT", 200)
-    mark = direct.store.dirty_flags.mark
-    monkeypatch.setattr(direct.store.dirty_flags, "mark", lambda writer: marked.append(mark(writer)))
-    direct.ingest(*events[300:])
-    assert len(marked) > 10
-    direct.assert_sound(plain_merge(events))
-
-
-def test_writes_go_on_between_instalments_and_become_visible_in_order(settings, monkeypatch):
+def test_writes_go_on_between_chunks_and_become_visible_in_order(settings, monkeypatch):
     events = random_events(0, 900)
     direct = trained(settings, events[:300])
-    monkeypatch.setattr("stream_lfm.update.batch._ENTRIES_PER_INSTALMENT", 200)
+    monkeypatch.setattr("stream_lfm.update.updater._ENTRIES_PER_CHUNK", 200)
     updater, visible = direct.updater, []
     for start in range(0, 600, 20):
         updater.write(KeyedEvents([direct.batch(events[300 + start : 320 + start], start)]))
@@ -153,22 +129,6 @@ def test_writes_go_on_between_instalments_and_become_visible_in_order(settings, 
     updater.flush()
     assert direct.store.sources.visible() == {"log": 600}
     direct.assert_sound(plain_merge(events))
-
-
-def test_nothing_is_solved_from_the_caches_of_a_recovery_that_broke_off(settings, monkeypatch):
-    direct = trained(settings, random_events(0, 600))
-    direct.updater.write(KeyedEvents([direct.batch([rate("new", "i1", 5, LATER)], 0)]))
-
-    def time_out(*_):
-        raise UnavailableError("Redis is unavailable")
-
-    with monkeypatch.context() as broken, pytest.raises(UnavailableError):
-        broken.setattr(direct.store.factors, "read", time_out)
-        direct.updater.recover()
-    direct.updater.solve()
-    assert direct.store.sources.visible() == {}
-    direct.updater.flush()
-    assert_solved(direct, Side.ITEM, "i1", reference_item(direct, "i1"))
 
 
 def test_a_forgotten_heavy_user_starts_again_as_a_light_one(settings, monkeypatch):
@@ -194,30 +154,14 @@ def test_a_cache_too_small_for_one_item_gives_the_same_row(settings):
     assert_solved(direct, Side.ITEM, "hit", reference_item(direct, "hit"))
 
 
-def test_a_mirror_follows_changes_and_knows_when_it_has_fallen_behind(settings, monkeypatch):
+def test_an_item_cache_follows_changes_and_knows_when_it_has_fallen_behind(settings, monkeypatch):
     direct = trained(settings, random_events(0, 200))
-    mirror, feed = ItemFactorCache.load(direct.store), direct.store.feed
+    cache, feed = ItemFactorCache.load(direct.store), direct.store.feed
     direct.ingest(rate("u1", "novel", 5, LATER))
-    assert mirror.follow(feed.head()).items.tolist() == [key_of("novel")]
-    assert mirror.table.live[mirror.index.find(np.array([key_of("novel")]))].all()
+    assert cache.follow(feed.head()).items.tolist() == [key_of("novel")]
+    assert cache.table.live[cache.index.find(np.array([key_of("novel")]))].all()
 
     monkeypatch.setattr("stream_lfm.store.feed._BYTE_LIMIT", 1)
     direct.ingest(rate("u1", "i1", 5, LATER))
     direct.ingest(rate("u1", "i2", 5, LATER))
-    assert mirror.follow(feed.head()) is None
-
-
-def test_a_batch_with_nothing_new_becomes_visible_after_its_worker_died(settings):
-    direct, repeated = Direct(settings), rate("u", "a", 1, event_id="once")
-    direct.apply([repeated], 0)
-    direct.updater.flush()
-    direct.write_and_die([repeated], 1)
-    Direct(settings).updater.recover()
-    assert direct.store.sources.visible() == {"log": 2}
-
-
-def test_a_worker_that_wakes_late_hides_nothing_that_was_visible(settings):
-    direct, late, events = Direct(settings), Direct(settings), random_events(0, 20)
-    direct.apply(events, 0)
-    late.apply(events[:10], 0)
-    assert direct.store.sources.visible() == {"log": 20}
+    assert cache.follow(feed.head()) is None

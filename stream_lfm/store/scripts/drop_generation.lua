@@ -2,4 +2,4 @@
 -- Drop a generation from a shard; once it is unlisted, nothing can write to it.
 
 redis.call('HDEL', KEYS[1], ARGV[1])
-redis.call('UNLINK', KEYS[2], KEYS[3])
+redis.call('UNLINK', unpack(KEYS, 2))
