@@ -1,43 +1,19 @@
-"""River and implicit as systems under test, each learning every batch."""
+"""The library implicit as a system under test."""
 
 import numpy as np
 from implicit.cpu.als import AlternatingLeastSquares
-from river import optim, reco
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from stream_lfm.evaluate.baselines import Popularity
-from stream_lfm.evaluate.histories import Histories
-from stream_lfm.evaluate.system import System
+from stream_lfm.evaluate.dataset import LiveRows
+from stream_lfm.evaluate.system import Baseline
 from stream_lfm.maths.heads import implicit_weights
 from stream_lfm.model.rows import Rows, transpose
 from stream_lfm.model.scale import Scale
 
 
-class River(System):
-    """BiasedMF, trained in one pass. It only predicts."""
-
-    name = "River BiasedMF"
-
-    def fit(self, training):
-        self._range = training.log.value.min(), training.log.value.max()
-        self._model = reco.BiasedMF(
-            n_factors=10,
-            bias_optimizer=optim.SGD(0.025),
-            latent_optimizer=optim.SGD(0.05),
-            latent_initializer=optim.initializers.Normal(mu=0, sigma=0.1, seed=0),
-        )
-        self.learn(training.log)
-
-    def learn(self, events):
-        for user, item, value in zip(*(column.tolist() for column in events[:3]), strict=True):
-            self._model.learn_one(user, item, value)
-
-    def predict(self, user, history, items):
-        return np.clip([self._model.predict_one(user, item) for item in items.tolist()], *self._range)
-
-
-class Implicit(System):
+class Implicit(Baseline):
     """ALS with `partial_fit` of each batch's users and items. An unknown user gets popular items.
 
     The confidence of a pair is 1 + alpha times its rating over the mean, or times the log of its total.
@@ -53,8 +29,8 @@ class Implicit(System):
         self._explicit = dataset.explicit
         self._unit = (Scale.of_ratings if dataset.explicit else Scale.of_totals)(rows.value).mean
         self._user_count, self._item_count = len(dataset.user_ids), len(dataset.item_ids)
-        self._users = Histories(rows, dataset)
-        self._items = Histories(transpose(rows, self._item_count), dataset)
+        self._users = LiveRows(rows, dataset)
+        self._items = LiveRows(transpose(rows, self._item_count), dataset)
         self._fallback = Popularity()
         self._fallback.fit(training)
         threadpool_limits(1, "blas")
@@ -69,12 +45,10 @@ class Implicit(System):
         self._model.partial_fit_users(users, self._matrix(self._users.rows(users), self._item_count))
         self._model.partial_fit_items(items, self._matrix(self._items.rows(items), self._user_count))
 
-    def recommend(self, user, history, n):
+    def recommend(self, user, history, n, exclude):
         if not len(history.items):
-            return self._fallback.recommend(user, history, n)
-        return self._model.recommend(
-            user, None, n, filter_already_liked_items=False, filter_items=history.items
-        )[0]
+            return self._fallback.recommend(user, history, n, exclude)
+        return self._model.recommend(user, None, n, filter_already_liked_items=False, filter_items=exclude)[0]
 
     def _matrix(self, rows: Rows, columns: int):
         strength = rows.value / self._unit if self._explicit else implicit_weights(rows.value, self._unit)

@@ -13,6 +13,11 @@ class ThroughRedis(System):
         self._recommender = recommender
 
     def fit(self, training):
+        self._recommender.ingest(
+            Event(op="set_item", item=item, title=details.title, tags=details.tags)
+            for item, details in training.dataset.catalog.items()
+            if details.title or details.tags
+        )
         self.learn(training.log)
         self._recommender.retrain()
 
@@ -25,5 +30,6 @@ class ThroughRedis(System):
     def predict(self, user, history, items):
         return np.array([r.predicted_rating for r in self._recommender.predict_many(user, items.tolist())])
 
-    def recommend(self, user, history, n):
-        return np.array([int(r.item) for r in self._recommender.recommend(user, n)], np.int64)
+    def recommend(self, user, history, n, exclude):
+        listed = self._recommender.recommend(user, n, include_seen=len(exclude) < len(history.items))
+        return np.array([int(r.item) for r in listed], np.int64)

@@ -1,14 +1,16 @@
-"""A file's ratings as arrays in time order."""
+"""A file's events as arrays in time order, and the histories that they add up to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.events.batch import EventBatch, Op
+from stream_lfm.events.batch import EventBatch, ItemDetails, Op
+from stream_lfm.events.types import UNTYPED, EventTypes
 from stream_lfm.maths.solve import Floats
 from stream_lfm.model.params import Feedback
+from stream_lfm.model.rows import Rows, history_of, offsets
 
 
 class Log(NamedTuple):
@@ -22,6 +24,11 @@ class Log(NamedTuple):
     def take(self, chosen: slice | NDArray[Any]) -> "Log":
         return Log(self.user[chosen], self.item[chosen], self.value[chosen], self.time[chosen])
 
+    @property
+    def timed(self) -> bool:
+        """Whether there is more to the events' times than their order."""
+        return bool(len(self.time) and self.time[0] != self.time[-1])
+
 
 class Dataset(NamedTuple):
     """What the numbers in a log stand for."""
@@ -29,40 +36,88 @@ class Dataset(NamedTuple):
     feedback: Feedback
     user_ids: list[str]
     item_ids: list[str]
+    catalog: Mapping[int, ItemDetails] = {}  # titles and tags
 
     @property
     def explicit(self) -> bool:
         return self.feedback == "ratings"
 
 
-def read_logs(feedback: Feedback, *files: Iterable[EventBatch]) -> tuple[Dataset, list[Log]]:
+class History(NamedTuple):
+    """One user's entries, oldest first."""
+
+    items: NDArray[np.int32]
+    values: Floats
+    times: NDArray[np.int64]
+
+
+def read_logs(
+    feedback: Feedback,
+    *files: Iterable[EventBatch],
+    catalog: Iterable[EventBatch] = (),
+    event_types: EventTypes | None = None,
+) -> tuple[Dataset, list[Log]]:
     """One log for each file, all numbered alike. Ratings that their file later deletes are left out."""
-    users: dict[str, int] = {}
-    items: dict[str, int] = {}
-    logs = [_read(batches, users, items) for batches in files]
-    return Dataset(feedback, list(users), list(items)), logs
+    reader = _LogReader(event_types or EventTypes({}))
+    logs = [reader.read(batches) for batches in files]
+    reader.read(catalog)
+    return Dataset(feedback, list(reader.users), list(reader.items), reader.catalog), logs
 
 
-def _read(batches: Iterable[EventBatch], users: dict[str, int], items: dict[str, int]) -> Log:
-    parts = [tuple(np.empty(0, kind) for kind in (np.int8, np.int32, np.int32, np.float32, np.int64))]
-    for batch in batches:
-        user, item = _numbers(batch.user_ids, users)[batch.user], _numbers(batch.item_ids, items)[batch.item]
-        parts.append((batch.op, user, item, batch.value.astype(np.float32), batch.time))
-    op, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))
-    del parts
-    order = np.argsort(columns[-1], kind="stable")
-    op, log = op[order], Log(*columns).take(order)
-    kept = op == Op.RATE
-    if not kept.all():
-        kept &= ~_followed_by(op == Op.DELETE, log.user.astype(np.int64) << 32 | log.item)
-        kept &= ~_followed_by(op == Op.FORGET_USER, log.user)
-        log = log.take(kept)
-    return log
+class _LogReader:
+    def __init__(self, event_types: EventTypes) -> None:
+        self.users: dict[str, int] = {}
+        self.items: dict[str, int] = {}
+        self.catalog: dict[int, ItemDetails] = {}
+        self._event_types = event_types
+
+    def read(self, batches: Iterable[EventBatch]) -> Log:
+        parts = [tuple(np.empty(0, kind) for kind in (np.int8, np.int32, np.int32, np.float32, np.int64))]
+        parts += map(self._columns, batches)
+        op, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))
+        del parts
+        order = np.argsort(columns[-1], kind="stable")
+        op, log = op[order], Log(*columns).take(order)
+        kept = op == Op.RATE
+        if not kept.all():
+            _merge_users(op == Op.MERGE_USERS, log)
+            kept &= ~_followed_by(op == Op.DELETE, log.user.astype(np.int64) << 32 | log.item)
+            kept &= ~_followed_by(op == Op.FORGET_USER, log.user)
+            kept &= ~_followed_by(op == Op.DELETE_ITEM, log.item)
+            log = log.take(kept)
+        return log
+
+    def _columns(self, batch: EventBatch) -> tuple[NDArray[Any], ...]:
+        """The item of a `merge_users` stands for the account."""
+        user = _numbers(batch.user_ids, self.users)[batch.user]
+        item = _numbers(batch.item_ids, self.items)[batch.item]
+        item[list(batch.into)] = _numbers(batch.into.values(), self.users)[:-1]
+        for row, details in batch.details.items():
+            given = {name: value for name, value in details._asdict().items() if value is not None}
+            self.catalog[int(item[row])] = self.catalog.get(item[row], details)._replace(**given)
+        value = batch.value.astype(np.float32)
+        for number, name in enumerate(batch.type_names):
+            typed = batch.type == number
+            value[typed] = (self._event_types.get(name) or UNTYPED).value(value[typed])
+        return batch.op, user, item, value, batch.time
 
 
-def _numbers(ids: list[str], known: dict[str, int]) -> NDArray[np.int32]:
+def _numbers(ids: Iterable[str], known: dict[str, int]) -> NDArray[np.int32]:
     """The ids' numbers, and a last one for the index -1 of events that have no such id."""
     return np.array([*(known.setdefault(name, len(known)) for name in ids), -1], np.int32)
+
+
+def _merge_users(merges: NDArray[np.bool_], log: Log) -> None:
+    """Give each event to the account that later merges lead its user to."""
+    if not merges.any():
+        return
+    accounts: dict[int, int] = {}
+    for row in np.flatnonzero(np.isin(log.user, log.user[merges]))[::-1].tolist():
+        user, account = int(log.user[row]), int(log.item[row])
+        if merges[row]:
+            accounts[user] = accounts.get(account, account)
+        else:
+            log.user[row] = accounts.get(user, user)
 
 
 def _followed_by(marked: NDArray[np.bool_], keys: NDArray[np.integer]) -> NDArray[np.bool_]:
@@ -71,3 +126,55 @@ def _followed_by(marked: NDArray[np.bool_], keys: NDArray[np.integer]) -> NDArra
     last = np.full(len(keys), -1)
     np.maximum.at(last, groups[marked], np.flatnonzero(marked))
     return last[groups] > np.arange(len(keys))
+
+
+def merged(log: Log, dataset: Dataset) -> Log:
+    """One event for each pair: the latest rating, or the implicit total at the latest time."""
+    pairs = log.user.astype(np.int64) << 32 | log.item
+    order = np.argsort(pairs, kind="stable")
+    pairs = pairs[order]
+    starts = np.flatnonzero(np.diff(pairs, prepend=-1))
+    latest = order[np.append(starts[1:], len(pairs))[: len(starts)] - 1]
+    if len(latest) == len(pairs):
+        return log
+    if not dataset.explicit:
+        totals = log.value.copy()
+        totals[latest] = np.add.reduceat(log.value[order], starts, dtype=np.float64)
+        log = log._replace(value=totals)
+    return log.take(np.sort(latest))
+
+
+def by_user(log: Log, user_count: int) -> Rows:
+    """A merged log as rows."""
+    order = np.argsort(log.user, kind="stable")
+    counts = np.bincount(log.user, minlength=user_count)
+    return Rows(offsets(counts), log.item[order], log.value[order], log.time[order])
+
+
+class LiveRows:
+    """Rows as trained, which stay untouched, and those that have changed since."""
+
+    def __init__(self, rows: Rows, dataset: Dataset) -> None:
+        self._trained = rows
+        self._changed: dict[int, History] = {}
+        self._adds_up = not dataset.explicit
+
+    def __getitem__(self, row: int) -> History:
+        return self._changed.get(row) or History(*history_of(self._trained, row))
+
+    def add(self, rows: NDArray[np.int32], others: NDArray[np.int32], log: Log) -> None:
+        """Append the log's events, which are no older than any held, to these rows."""
+        for event, row in enumerate(rows.tolist()):
+            old, new = self[row], slice(event, event + 1)
+            same = old.items == others[event]
+            value = log.value[new] + old.values[same].sum() if self._adds_up else log.value[new]
+            self._changed[row] = History(
+                np.append(old.items[~same], others[new]),
+                np.append(old.values[~same], value),
+                np.append(old.times[~same], log.time[new]),
+            )
+
+    def rows(self, numbers: NDArray[np.int32]) -> Rows:
+        chosen = [self[row] for row in numbers.tolist()]
+        items, values, times = map(np.concatenate, zip(*chosen, strict=True))
+        return Rows(offsets(np.array([len(history.items) for history in chosen])), items, values, times)

@@ -5,15 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.evaluate.dataset import Dataset, Log
-from stream_lfm.evaluate.histories import History
+from stream_lfm.evaluate.dataset import Dataset, History, Log
 from stream_lfm.model.rows import Rows
+
+Items = NDArray[np.integer]
 
 
 class Training(NamedTuple):
     dataset: Dataset
     log: Log
-    rows: Rows  # the log folded, by user
+    rows: Rows  # the log merged, by user
 
 
 class System:
@@ -25,11 +26,15 @@ class System:
         raise NotImplementedError
 
     def learn(self, events: Log) -> None:
-        """Take in a batch that has just been scored."""
+        """Take in events that have just been scored."""
 
     def predict(self, user: int, history: History, items: NDArray[np.int32]) -> NDArray[np.floating] | None:
         return None
 
-    def recommend(self, user: int, history: History, n: int) -> NDArray[np.integer] | None:
-        """The best n items outside the history."""
+    def recommend(self, user: int, history: History, n: int, exclude: Items) -> Items | None:
+        """The best n items outside `exclude`, which holds the history's unless repeats count."""
         return None
+
+
+class Baseline(System):
+    """A system that is not ours. The model's figures are compared with the best of these."""

@@ -16,7 +16,7 @@ def test_the_stream_protocol_with_a_report(run_cli, tmp_path):
     document = run_cli.json("evaluate", file, "--report", "report.html", "--iterations", "4")
     assert (document["protocol"], document["cases"]["tested"], len(document["history"])) == ("stream", 400, 8)
     systems = {system["name"]: system for system in document["systems"]}
-    assert len(systems) == 7
+    assert len(systems) == 9
     assert systems["popularity"]["rmse"] is None
     page = (tmp_path / "report.html").read_text()
     assert page.count("<svg") == 4
@@ -34,6 +34,23 @@ def test_given_files_as_implicit_feedback(run_cli, tmp_path):
     shown = run_cli("evaluate", training, "--test", test, "--feedback", "implicit").stdout
     assert "3,000 trained on, 1,000 tested" in shown
     assert "nDCG@10" in shown and "RMSE" not in shown
+
+
+def test_the_last_split_with_a_catalogue_and_repeats(run_cli, tmp_path):
+    rows = (f"u{user},i{(user + step % 4) % 30}\n" for user in range(60) for step in range(5))
+    (tmp_path / "a.csv").write_text("user,item\n" + "".join(rows))
+    (tmp_path / "items.csv").write_text("item,title\n" + "".join(f"i{n},Thing {n % 5}\n" for n in range(33)))
+    call = ("evaluate", "a.csv", "--feedback", "implicit", "--split", "last", "--items", "items.csv")
+    without, counted = run_cli.json(*call), run_cli.json(*call, "--repeats")
+    assert (without["cases"]["repeats"], without["cases"]["ranked"], without["items"]) == (60, 0, 33)
+    assert counted["cases"]["ranked"] == 60
+    systems = {system["name"]: system for system in counted["systems"]}
+    assert systems["what follows"]["hit_rate"] == 1
+    assert "similar content" in systems
+    lead = counted["against_best_baseline"]["ndcg"]
+    assert lead["difference"] == pytest.approx(
+        systems["stream-lfm"]["ndcg"] - max(system["ndcg"] for system in counted["systems"][1:])
+    )
 
 
 @pytest.mark.parametrize("split", ["stream", "random"])

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from stream_lfm.evaluate.dataset import read_logs
-from stream_lfm.evaluate.histories import Histories, by_user, folded
+from stream_lfm.evaluate.dataset import LiveRows, by_user, merged, read_logs
 from stream_lfm.events.decoder import EventDecoder
 from stream_lfm.settings import Settings
 from tests.support.tastes import dataset_of, log_of
@@ -31,13 +30,13 @@ def test_events_are_in_time_order_without_what_was_deleted():
 
 
 @pytest.mark.parametrize("feedback", ["ratings", "implicit"])
-def test_histories_equal_a_dictionary_fold(feedback):
+def test_histories_equal_a_dictionary_merge(feedback):
     events = np.random.default_rng(0).integers(1, 9, (300, 3)).tolist()
     log, expected = log_of(events), {}
     for user, item, value in events:
         expected[user, item] = value + expected.pop((user, item), 0) * (feedback == "implicit")
     dataset, later = dataset_of(log, feedback), log.take(slice(250, None))
-    histories = Histories(by_user(folded(log.take(slice(250)), dataset), 9), dataset)
+    histories = LiveRows(by_user(merged(log.take(slice(250)), dataset), 9), dataset)
     histories.add(later.user, later.item, later)
     for user in range(9):
         own = [(item, value) for (owner, item), value in expected.items() if owner == user]
