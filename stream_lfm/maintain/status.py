@@ -3,12 +3,16 @@
 import logging
 import time
 from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
 
 import msgspec
 
 from stream_lfm.errors import UnavailableError
 from stream_lfm.kafka.topic import Topic, parse_source
+from stream_lfm.retrain.run import given_settings
 from stream_lfm.settings import Settings
+from stream_lfm.settings.model import ModelSettings
 from stream_lfm.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -28,6 +32,7 @@ class Status(msgspec.Struct, kw_only=True):
     generation_age: float | None  # seconds
     factors: int | None
     previous_generation: int | None
+    settings: dict[str, Any]  # of the live generation, which retrains keep; None where nobody gave one
 
 
 def read_status(store: Store, settings: Settings) -> Status:
@@ -47,6 +52,7 @@ def read_status(store: Store, settings: Settings) -> Status:
         generation_age=round(time.time() - live.created, 1) if live else None,
         factors=live.params.factors if live else None,
         previous_generation=previous.number if previous else None,
+        settings=asdict(ModelSettings()) | given_settings(ModelSettings(), live.settings if live else {}),
     )
 
 

@@ -88,9 +88,7 @@ class Schedule:
                 made = build_and_switch(
                     store, token, self._settings, "schedule", self._on_iteration, self._engine
                 )
-                log.info(
-                    "Generation %d is live: %d ratings in %.1f s.", made.number, made.ratings, made.seconds
-                )
+                log.info("Generation %d is live: %d users in %.1f s.", made.number, made.users, made.seconds)
 
     def _is_due(self, store: Store) -> bool:
         pointers = store.generations.pointers()

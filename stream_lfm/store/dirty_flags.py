@@ -17,7 +17,7 @@ from stream_lfm.store.servers import Servers
 class SeenFlags(NamedTuple):
     by_shard: list[dict[bytes, bytes]]
     renewed: dict[str, int]  # each writer's last heartbeat, in microseconds by the server's clock
-    expired: bool  # whether any of those is too old
+    expired: list[str]  # the writers whose last heartbeat is too old
 
 
 class DirtyFlags:
@@ -31,7 +31,7 @@ class DirtyFlags:
         by_shard = [as_dict(reply) for reply in replies]
         oldest_first = sorted((int(at), writer) for flags in by_shard for writer, at in flags.items())
         renewed = {writer.decode(): at for at, writer in oldest_first}
-        expired = any(int(now[0]) - at / 1e6 > EXPIRY_SECONDS for at in renewed.values())
+        expired = [writer for writer, at in renewed.items() if int(now[0]) - at / 1e6 > EXPIRY_SECONDS]
         return SeenFlags(by_shard, renewed, expired)
 
     def set(self, writer: str) -> None:

@@ -174,7 +174,7 @@ class WriterState:
         if self.is_lost:
             recover(self._solver)
             recovered = True
-        elif recovered := self._store.dirty_flags.read().expired:
+        elif recovered := bool(self._store.dirty_flags.read().expired):
             self.is_lost = True  # and stays so if the recovery breaks off
             recovered = recover_expired(self._solver)
         self.is_lost = False
