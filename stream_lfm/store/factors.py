@@ -104,7 +104,7 @@ class Factors:
         packed["latest"] = latest
         packed["key"], packed["version"], packed["count"], packed["vector"] = rows
         names = _name(None, side), _name(generation, side)
-        keys = ["state", *names, "generations", "active", "forgotten", "names:user"]
+        keys = ["state", *names, "generations", "active", "names:user"]
         arguments = side.value, generation, int(force), packed.itemsize
         return (
             shard.script("save", keys, *arguments, packed[places[at : at + ROWS_PER_CALL]].tobytes())

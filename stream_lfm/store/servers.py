@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -43,6 +44,9 @@ _sources: dict[str, bytes] = {}
 def _script_digest(name: str) -> str:
     folder = files(__package__) / "scripts"
     shebang, _, body = (folder / f"{name}.lua").read_bytes().partition(b"\n")
+    body = re.sub(
+        rb"(?m)^--include (\w+)$", lambda line: (folder / f"{line[1].decode()}.lua").read_bytes(), body
+    )
     source = b"\n".join([shebang, (folder / "prelude.lua").read_bytes(), body])
     digest = hashlib.sha1(source, usedforsecurity=False).hexdigest()
     _sources[digest] = source
@@ -50,7 +54,7 @@ def _script_digest(name: str) -> str:
 
 
 def script(name: str, keys: Sequence[bytes], *arguments: Any) -> Command:
-    """The command that runs scripts/<name>.lua."""
+    """The command that runs scripts/<name>.lua. A line `--include other` stands for scripts/other.lua."""
     return ("EVALSHA", _script_digest(name), len(keys), *keys, *arguments)
 
 

@@ -2,7 +2,7 @@
 -- Save solved rows and their counts, unless they were solved from newer data meanwhile.
 -- A row is key, latest event time, then the stored part: version, count and factors.
 
-local state, counts, factors, generations, active, forgotten, names = unpack(KEYS)
+local state, counts, factors, generations, active, names = unpack(KEYS)
 local side, generation, force, size, rows = argument(), argument(), argument() == '1', tonumber(argument()), argument()
 local sub, numbers, is_user = string.sub, struct.unpack, side == 'user'
 
@@ -11,7 +11,6 @@ for at = 1, #rows / size do fields[at] = sub(rows, (at - 1) * size + 1, (at - 1)
 
 -- A slow writer must bring back neither a dropped generation nor an erased user.
 local keep_factors = redis.call('HEXISTS', generations, generation) == 1
-local markers = is_user and redis.call('EXISTS', forgotten) == 1 and read_all('HMGET', forgotten, fields) or {}
 
 local old_counts = read_all('HMGET', counts, fields)
 local new_counts, new_factors, times, inactive, gone = {}, {}, {}, {}, {}
@@ -21,7 +20,7 @@ local rating_change, row_change = 0, 0
 for at = 1, #fields do
   local field, from = fields[at], (at - 1) * size + 17
   local latest, version, count = numbers('<i8i8i8', rows, from - 8)
-  if not markers[at] or version == 0 or redis.call('HEXISTS', names, field) == 1 then
+  if not is_user or old_counts[at] or version == 0 or redis.call('HEXISTS', names, field) == 1 then
     local old_version, old_count = 0, 0
     if old_counts[at] then old_version, old_count = numbers('<i8i8', old_counts[at]) end
     local is_counted = version == old_version and count == old_count and version > 0
