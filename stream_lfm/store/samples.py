@@ -1,12 +1,30 @@
-"""What each consumer did in the last hour, left for dashboards in other processes."""
+"""What consumers measure, left for other processes: samples of the last hour, and a week's hit counts."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import msgspec
 
+from stream_lfm.store.hashes import as_dict
 from stream_lfm.store.layout import Layout
 from stream_lfm.store.servers import Servers
 
 SECONDS_KEPT = 3600
+DAYS_OF_HITS = 7
+HOUR, _DAY = 3600, 86_400
 _MOST_KEPT = 20_000
+
+
+class Hits(NamedTuple):
+    """Sampled events, and how many had their item in the user's top ten and in trending's."""
+
+    lists: int = 0
+    hits: int = 0
+    trending_hits: int = 0
+
+    @classmethod
+    def total(cls, parts: Iterable["Hits"]) -> "Hits":
+        return cls(*map(sum, zip(*parts, strict=True)))
 
 
 class Sample(msgspec.Struct, array_like=True):
@@ -23,6 +41,7 @@ class Sample(msgspec.Struct, array_like=True):
     lag_seconds: float | None = None
     problem: str | None = None  # why it is not consuming
     stopped: bool = False
+    ranked: Hits = Hits()
 
 
 _decode = msgspec.msgpack.Decoder(Sample).decode
@@ -50,3 +69,19 @@ class Samples:
         return list(
             map(_decode, self._servers.one(self._control.call("ZRANGEBYSCORE", "samples", time, "+inf")))
         )
+
+    def add_hits(self, time: float, hits: Hits) -> None:
+        """Counts that are sent twice after a lost connection hardly move the rates."""
+        name, hour = f"hits:{int(time // _DAY)}", int(time // HOUR)
+        counts = [("HINCRBY", name, f"{hour}:{field}", count) for field, count in hits._asdict().items()]
+        commands = [*counts, ("EXPIRE", name, (DAYS_OF_HITS + 1) * _DAY)]
+        self._servers.run(self._control.call(*command) for command in commands)
+
+    def hourly_hits(self, now: float) -> dict[int, Hits]:
+        """By the start of each hour that has any, oldest first."""
+        days = range(int(now // _DAY) - DAYS_OF_HITS, int(now // _DAY) + 1)
+        replies = self._servers.run(self._control.call("HGETALL", f"hits:{day}") for day in days)
+        counts = {field.decode(): int(count) for reply in replies for field, count in as_dict(reply).items()}
+        hours = range(int(now // HOUR) - 24 * DAYS_OF_HITS + 1, int(now // HOUR) + 1)
+        found = {hour * HOUR: Hits(*(counts.get(f"{hour}:{f}", 0) for f in Hits._fields)) for hour in hours}
+        return {start: hits for start, hits in found.items() if hits.lists}

@@ -15,7 +15,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from stream_lfm.errors import StreamLfmError
-from stream_lfm.store.samples import Sample, Samples
+from stream_lfm.store.samples import Hits, Sample, Samples
 from stream_lfm.store.store import Store
 from stream_lfm.telemetry.delays import BOUNDS
 from stream_lfm.telemetry.timeline import SAMPLE_SECONDS
@@ -26,6 +26,11 @@ _GAUGES = {
     "lag_seconds": "How far this worker is behind its partitions.",
     "retention_headroom_events": "Least number of records between Kafka's oldest and the next to apply.",
     "retention_headroom_seconds": "Time until retention may delete a record that is not applied.",
+}
+_HIT_COUNTERS = {
+    "lists": "Sampled events for which a top ten was made before they were learnt.",
+    "hits": "Those whose item was in the user's top ten.",
+    "trending_hits": "Those whose item was in trending's top ten.",
 }
 
 
@@ -43,6 +48,7 @@ class ConsumerRecorder(Collector):
         self._rejects: Counter[str] = Counter()
         self._delays = np.zeros(len(BOUNDS) + 1, np.int64)
         self._events = self._predictions = 0
+        self._ranked = Hits()
         self._delay_sum = self._squared_error = self._recent_error = self._recent_weight = 0.0
 
     def __enter__(self) -> Self:
@@ -72,6 +78,12 @@ class ConsumerRecorder(Collector):
             sample.rejects += kinds.total()
             sample.predictions += int(predictions)
             sample.squared_error += float(squared_error)
+
+    def ranked(self, hits: Hits) -> None:
+        if hits.lists:
+            with self._lock:
+                self._ranked = Hits.total([self._ranked, hits])
+                self._sample.ranked = Hits.total([self._sample.ranked, hits])
 
     def visible(self, record_times_us: ArrayLike) -> None:
         """Record times are Kafka's; negative ones mean none."""
@@ -122,6 +134,8 @@ class ConsumerRecorder(Collector):
         yield CounterMetricFamily(
             "stream_lfm_live_squared_error", "Sum of those predictions' squared errors.", self._squared_error
         )
+        for name, count in self._ranked._asdict().items():
+            yield CounterMetricFamily(f"stream_lfm_live_{name}", _HIT_COUNTERS[name], count)
         if self._recent_weight:
             rmse = (self._recent_error / self._recent_weight) ** 0.5
             yield GaugeMetricFamily("stream_lfm_live_rmse", "RMSE of the latest such predictions.", rmse)
@@ -141,4 +155,7 @@ class ConsumerRecorder(Collector):
             sample.lag_events, sample.lag_seconds = map(self._gauges.get, ("lag_events", "lag_seconds"))
             if self.store is not None:
                 with suppress(StreamLfmError):  # the consumer reports outages; the chart shows a gap
-                    Samples(self.store.servers, self.store.layout).add(sample)
+                    samples = Samples(self.store.servers, self.store.layout)
+                    samples.add(sample)
+                    if sample.ranked.lists:
+                        samples.add_hits(sample.time, sample.ranked)

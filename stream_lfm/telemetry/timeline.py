@@ -5,13 +5,14 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
-from stream_lfm.store.samples import Sample, Samples
+from stream_lfm.store.samples import Hits, Sample, Samples
 from stream_lfm.store.store import Store
 from stream_lfm.telemetry.delays import quantile
 
 SAMPLE_SECONDS = 2.0
 _SILENCE_SECONDS = 5 * SAMPLE_SECONDS
 _MOST_POINTS = 150
+_HIT_SECONDS = 60.0  # one step holds too few sampled events for a rate
 
 
 @dataclass
@@ -26,6 +27,8 @@ class Point:
     delay_p50: float | None = None
     delay_p99: float | None = None
     rmse: float | None = None
+    hit_rate: float | None = None  # over the minute up to this step
+    trending_hit_rate: float | None = None
 
 
 def live_workers(store: Store) -> list[Sample]:
@@ -48,7 +51,14 @@ def timeline(samples: list[Sample], now: float, seconds: float) -> list[Point]:
     steps: dict[int, list[Sample]] = {end: [] for end in range(last - int(seconds // step) + 1, last + 1)}
     for sample in samples:
         steps.get(math.ceil((sample.time - margin) / step), []).append(sample)
-    return [_point(end * step, step, held) for end, held in steps.items()]
+    points = [_point(end * step, step, held) for end, held in steps.items()]
+    ranked = [Hits.total(sample.ranked for sample in held) for held in steps.values()]
+    reach = math.ceil(_HIT_SECONDS / step)
+    for end, point in enumerate(points, 1):
+        lists, hits, trending_hits = Hits.total(ranked[max(end - reach, 0) : end])
+        if lists:
+            point.hit_rate, point.trending_hit_rate = hits / lists, trending_hits / lists
+    return points
 
 
 def _point(end: float, step: float, samples: list[Sample]) -> Point:
