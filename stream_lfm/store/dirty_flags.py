@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from stream_lfm.store.hashes import as_dict, remove_unchanged
 from stream_lfm.store.layout import Layout
 from stream_lfm.store.leases import EXPIRY_SECONDS
-from stream_lfm.store.servers import Servers
+from stream_lfm.store.servers import Call, Servers
 
 
 class SeenFlags(NamedTuple):
@@ -43,7 +43,10 @@ class DirtyFlags:
         )
 
     def remove(self, writer: str) -> None:
-        self._servers.run([shard.call("HDEL", "writers", writer) for shard in self._layout.shards])
+        self._servers.run(self.remove_calls(writer))
+
+    def remove_calls(self, writer: str) -> list[Call]:
+        return [shard.call("HDEL", "writers", writer) for shard in self._layout.shards]
 
     def clear(self, flags: SeenFlags) -> None:
         """Remove flags that a recovery has made good, unless their writers have renewed them since."""

@@ -1,7 +1,7 @@
 """The capped feed of changed items, by which in-memory copies of the items keep up."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -76,6 +76,10 @@ class Feed:
     def head(self) -> FeedHead:
         return FeedHead.of(self._servers.one(self._head_call))
 
+    def start_reading_head(self) -> Callable[[], FeedHead]:
+        started = self._servers.start([self._head_call])
+        return lambda: FeedHead.of(started.replies()[0])
+
     def publish(
         self,
         writer: str,
@@ -84,10 +88,17 @@ class Feed:
         *,
         everything: bool = False,
         solved: Sequence[Span] = (),
+        then: Sequence[Call] = (),
     ) -> Published:
-        """`everything` makes every follower reload. `solved` is in order within each source."""
+        """`everything` makes every follower reload. `solved` is in order within each source.
+
+        The calls of `then` run afterwards: in the same round trip where one server keeps their order.
+        """
         entry = msgspec.msgpack.encode(_Entry(writer, items.tobytes(), listings.tobytes(), everything))
-        before, after, blocked = self._servers.one(_publish_call(self._layout, entry, solved))
+        together, later = ((), then) if self._servers.is_cluster else (then, ())
+        before, after, blocked = self._servers.run([_publish_call(self._layout, entry, solved), *together])[0]
+        if later:
+            self._servers.run(later)
         return Published(before, after, [solved[at] for at in blocked])
 
     def make_visible(self, solved: Sequence[Span]) -> list[Span]:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import threading
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -70,6 +71,7 @@ class Servers:
         self._url = url
         # One line to each server stays out of its pool, whose bookkeeping costs as much as a round trip.
         self._spares: dict[ConnectionPool, _Line] = {}
+        self._thread = threading.local()
         with self._explained():
             self._topology = discover(url, timeout)
         self.is_cluster = isinstance(self._topology, Cluster)
@@ -93,11 +95,28 @@ class Servers:
 
         Given a generator, Redis starts on the first calls while later ones are being made.
         """
-        return self.start(calls).replies()
+        return Started(self._converse(calls)).replies()
 
     def start(self, calls: Iterable[Call]) -> "Started":
         """Send the calls and return, so that Redis works while the caller does."""
-        return Started(self._converse(calls))
+        if (shared := getattr(self._thread, "shared", None)) is None:
+            return Started(self._converse(calls))
+        held, replies = shared
+        first = len(held)
+        held += calls
+        return Started(_part_of(replies, slice(first, len(held))))
+
+    @contextmanager
+    def one_round_trip(self) -> Iterator[None]:
+        """Hold back the calls that this thread `start`s in the block, and run them together at its end."""
+        held: list[Call] = []
+        replies: list[Any] = []
+        self._thread.shared = held, replies
+        try:
+            yield
+        finally:
+            self._thread.shared = None
+        replies += self.run(held)
 
     def _converse(self, calls: Iterable[Call]) -> _Steps[list[Any]]:
         *retried, last = tee(calls, len(_RETRY_PAUSES) + 1)
@@ -179,6 +198,11 @@ class Servers:
             raise StreamLfmError(f"{where} refused a command: {error}") from error
 
 
+def _part_of(replies: list[Any], part: slice) -> _Steps[list[Any]]:
+    yield
+    return replies[part]
+
+
 class Started:
     """Calls that have been sent. If it is dropped unread, they may or may not have run."""
 
@@ -226,20 +250,28 @@ class PendingWrites:
     def __init__(self, servers: Servers) -> None:
         self._servers = servers
         self._started: Started | None = None
+        self._held: list[Call] = []
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         if failure:
-            self._started = None  # a later wait might send it again, after the recovery from this failure
+            # A later wait might send them again, after the recovery from this failure.
+            self._started, self._held = None, []
         self.wait()
 
     def send(self, calls: Iterable[Call]) -> None:
         self.wait()
         self._started = self._servers.start(calls)
 
+    def hold(self, calls: Iterable[Call]) -> None:
+        """For calls too small to be worth a round trip of their own: they go with the next wait."""
+        self._held += calls
+
     def wait(self) -> None:
-        started, self._started = self._started, None
+        started, held, self._started, self._held = self._started, self._held, None, []
         if started:
             started.replies()
+        if held:
+            self._servers.run(held)

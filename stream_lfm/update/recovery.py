@@ -151,8 +151,12 @@ class WriterState:
         self._blocked_since = math.inf
         self._server_runs: list[str] | None = None
 
-    def publish(self, listings: Keys, solved: list[Span]) -> None:
-        self._note_blocked(self._solver.publish(listings, joined_spans([*self.blocked, *solved])))
+    def publish(self, listings: Keys, solved: list[Span], *, is_last: bool) -> None:
+        """`is_last` says that no row is unsolved. Then the flag goes too, unless a span may be blocked."""
+        spans = joined_spans([*self.blocked, *solved])
+        then = self._store.dirty_flags.remove_calls(self._solver.writer) if is_last and not spans else []
+        self._note_blocked(self._solver.publish(listings, spans, then=then))
+        self.is_dirty &= not then
 
     def offer_blocked(self) -> None:
         if self.blocked:

@@ -1,8 +1,10 @@
 """The fold-in solver: solves rows exactly, from their histories and the other side's factors."""
 
 import secrets
+from collections import deque
 from collections.abc import Sequence
-from itertools import chain
+from contextlib import nullcontext
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 from stream_lfm.events.batch import Span
 from stream_lfm.model.fold_in import empty_rows, predict_pairs, solve_items, solve_users
 from stream_lfm.store.factors import FactorRows
-from stream_lfm.store.feed import NO_KEYS
+from stream_lfm.store.feed import NO_KEYS, FeedHead
 from stream_lfm.store.generations import Generation
 from stream_lfm.store.histories import History, pieces
 from stream_lfm.store.item_cache import ItemFactorCache, as_rows
@@ -22,6 +24,7 @@ from stream_lfm.store.store import Store
 from stream_lfm.update.user_cache import UserCache
 
 SAMPLED_USERS = 100_000
+_FEW_ROWS = 64  # for which a round trip costs more than overlapping Redis's work with the solves saves
 
 
 class DueRows(NamedTuple):
@@ -41,7 +44,7 @@ class FoldInSolver:
         self.writer = secrets.token_hex(8)
         self.items: ItemFactorCache | None = None
         self._pinned = pinned
-        self._user_count: int | None = None  # of the store; None once others may have changed it
+        self._user_count = -1  # of the store; -1 once others may have changed it
         self._unpublished: list[Keys] = []
         self._saves = PendingWrites(store.servers)
         if pinned:
@@ -51,20 +54,16 @@ class FoldInSolver:
     def generation(self) -> str | None:
         return self.items.generation.id if self.items else None
 
-    def sync(self) -> None:
-        """Take in what others wrote.
-
-        Call it after writing events: a switch of generation then either shows here, or comes later
-        and has those events in its own catch-up.
-        """
+    def sync(self, head: FeedHead | None = None) -> None:
+        """Take in what others wrote."""
         if self._pinned:
             return
-        changes = self.items.follow(self.store.feed.head(), self.writer) if self.items else None
+        changes = self.items.follow(head or self.store.feed.head(), self.writer) if self.items else None
         if changes is None:
             self._adopt(ItemFactorCache.load(self.store))
         elif changes.by_others:
             self._users.others_wrote()
-            self._user_count = None
+            self._user_count = -1
 
     def discard_caches(self) -> None:
         self.items = None
@@ -74,7 +73,7 @@ class FoldInSolver:
         if self.items and len(erased):
             nothing, width = np.zeros_like(erased), self.items.generation.params.width
             self._users.put(FactorRows(erased, nothing, nothing, empty_rows(len(erased), width)))
-            self._user_count = None
+            self._user_count = -1
 
     def unpin(self) -> None:
         self._pinned = None
@@ -83,19 +82,46 @@ class FoldInSolver:
         """Solve these rows, in this order. `force` also replaces rows solved from writes that Redis lost.
 
         While one piece is being solved, Redis saves the one before and reads the one after.
+
+        It syncs after the events were written: a switch of generation then either shows here, or comes
+        later and has those events in its own catch-up.
         """
+        store = self.store
         work = [(side, keys[places]) for side, keys, sizes in sides for places in pieces(sizes)]
-        if work:
-            with self._saves:
-                self._solve_pieces(work, force)
+        few = len(work) <= len(sides) and sum(len(keys) for _, keys in work) <= _FEW_ROWS
+        compactions: list[Call] = []
+        reads = (store.histories.start_reading(side, keys, compactions) for side, keys in work)
+        with store.servers.one_round_trip() if few else nullcontext():
+            head = store.feed.start_reading_head()
+            reading = deque(islice(reads, len(work) if few else 1))
+        self.sync(head())
+        if self._user_count < 0:  # before any save, which would count the new users a second time
+            self._user_count = store.totals().users
+        with self._saves:
+            for side, _ in work:
+                history = reading.popleft()()
+                reading += islice(reads, 1)
+                rows = FactorRows(
+                    history.keys, history.versions, history.entries.counts, self._solve(side, history)
+                )
+                latest = history.entries.latest if side is Side.USER else 0
+                saves = store.factors.save_calls(self.generation or "", side, rows, latest, force=force)
+                (self._saves.hold if few else self._saves.send)(chain(saves, compactions))
+                compactions.clear()
+                self._cache(side, rows)
 
     def publish(
-        self, listings: Keys = NO_KEYS, solved: Sequence[Span] = (), *, everything: bool = False
+        self,
+        listings: Keys = NO_KEYS,
+        solved: Sequence[Span] = (),
+        *,
+        everything: bool = False,
+        then: Sequence[Call] = (),
     ) -> list[Span]:
         """Tell other processes what has been solved. Returns the spans that cannot be visible yet."""
         items = np.concatenate([NO_KEYS, *self._unpublished])
         published = self.store.feed.publish(
-            self.writer, items, listings, everything=everything, solved=solved
+            self.writer, items, listings, everything=everything, solved=solved, then=then
         )
         self._unpublished.clear()
         if self.items and self.items.position == published.before and not everything:
@@ -120,38 +146,26 @@ class FoldInSolver:
         numbers = self.items.numbers(keys)
         return self.items.table.counts[numbers].astype(np.int64)
 
-    def _solve_pieces(self, work: list[tuple[Side, Keys]], force: bool) -> None:
-        store = self.store
-        if self._user_count is None:
-            self._user_count = store.totals().users
-        compactions: list[Call] = []
-        reads = (store.histories.start_reading(side, keys, compactions) for side, keys in work)
-        reading = next(reads)
-        for side, _ in work:
-            history, reading = reading(), next(reads, reading)
-            solved = self._solve(side, history, self._user_count)
-            rows = FactorRows(history.keys, history.versions, history.entries.counts, solved)
-            latest = history.entries.latest if side is Side.USER else 0
-            saves = store.factors.save_calls(self.generation or "", side, rows, latest, force=force)
-            self._saves.send(chain(saves, compactions))
-            compactions.clear()
-            if self.items and side is Side.USER:
-                self._user_count += self._users.put(rows)
-            elif self.items:
-                self.items.put(rows)
-                self._unpublished.append(rows.keys)
+    def _cache(self, side: Side, rows: FactorRows) -> None:
+        if self.items and side is Side.USER:
+            self._user_count += self._users.put(rows)
+        elif self.items:
+            self.items.put(rows)
+            self._unpublished.append(rows.keys)
 
-    def _solve(self, side: Side, history: History, user_count: int) -> NDArray[np.float32]:
+    def _solve(self, side: Side, history: History) -> NDArray[np.float32]:
         if self.items is None:
             return np.empty((len(history.keys), 0), np.float32)
         if side is Side.USER:
             return solve_users(self.items.table, self.items.rows(history.entries))
         users, shares = _sampled(history.entries)
         rows, cache = as_rows(history.entries, self._users.numbers(users)), self._users
-        return solve_items(self.items.generation.params, rows, cache.rows, user_count, shares, cache.counts)
+        return solve_items(
+            self.items.generation.params, rows, cache.rows, self._user_count, shares, cache.counts
+        )
 
     def _adopt(self, items: ItemFactorCache | None) -> None:
-        self.items, self._user_count = items, None
+        self.items, self._user_count = items, -1
         if items:
             self._users = UserCache(self.store, items.generation, self._saves)
 

@@ -120,7 +120,8 @@ class Updater:
             if once_sent:
                 once_sent()
             written = finish_writing()
-            solver.sync()
+            if solver.items is None:  # otherwise the solve syncs
+                solver.sync()
             errors = self._errors(events)
             erased = store.erasure.erase_forgotten() if Op.FORGET_USER in events.op else (NO_KEYS, NO_KEYS)
             solver.drop_users(erased[0])
@@ -191,9 +192,7 @@ class Updater:
 
     def _solve_chunk(self, spare: float | None) -> None:
         with self._working():
-            if self._solving:
-                self._solver.sync()
-            else:
+            if not self._solving:
                 assert self._filling is not None
                 if spare is None:
                     spare = min((time.monotonic() - self._spared_at) * _SPARE_PER_SECOND, _SPARE_AT_ONCE)
@@ -205,8 +204,8 @@ class Updater:
             if chunks:
                 self._solver.publish()
                 return
-            self._state.publish(batch.listings, batch.spans)
             self._solving = None
+            self._state.publish(batch.listings, batch.spans, is_last=self._is_done())
             self.visible_writes += batch.writes
         with self._state.heartbeat:
             self._auto_retrain.note_events(batch.size)
@@ -251,8 +250,11 @@ class Updater:
             self._auto_retrain.check()
         self._inspected_at = time.monotonic()
 
+    def _is_done(self) -> bool:
+        return not (self.has_unsolved or any(self._deferred.values()))
+
     def _remove_flag(self) -> None:
-        if not (self.has_unsolved or any(self._deferred.values())):
+        if self._is_done():
             self._state.remove_flag()
 
     @contextmanager

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ from stream_lfm.retrain.run import retrain
 from stream_lfm.store.event_writer import KeyedEvents
 from stream_lfm.store.item_cache import ItemFactorCache, as_rows
 from stream_lfm.store.layout import Side, key_of
+from stream_lfm.store.servers import Servers
 from tests.support.direct import Direct, delete, forget, random_events, rate
 from tests.support.plain_merge import plain_merge
 from tests.support.reference_solve import solve_item, solve_user
@@ -165,3 +168,27 @@ def test_an_item_cache_follows_changes_and_knows_when_it_has_fallen_behind(setti
     direct.ingest(rate("u1", "i1", 5, LATER))
     direct.ingest(rate("u1", "i2", 5, LATER))
     assert cache.follow(feed.head()) is None
+
+
+@pytest.mark.parametrize("feedback", ["ratings", "implicit"])
+def test_one_event_takes_few_round_trips(settings, monkeypatch, feedback):
+    direct, trips, exchange = (
+        trained(settings, random_events(0, 900), feedback=feedback),
+        [],
+        Servers._exchange,
+    )
+    monkeypatch.setattr("stream_lfm.update.updater._INSPECT_SECONDS", 3600)
+    for _ in range(2):
+        direct.ingest(rate("u1", "i1", 5, LATER))
+
+    def counted(servers, calls):
+        if (calls := list(calls)) and threading.current_thread() is threading.main_thread():
+            trips.append(calls)
+        return exchange(servers, calls)
+
+    monkeypatch.setattr(Servers, "_exchange", counted)
+    direct.ingest(rate("u1", "i1", 4, LATER))
+    assert len(trips) == 4  # write, read, save, publish
+    trips.clear()
+    direct.ingest(rate("new", "i1", 4, LATER))
+    assert len(trips) == 5  # and the row of a user who is not in the cache
