@@ -1,4 +1,4 @@
-"""A seeded run of real workers, Kafka and Redis under faults, judged against a plain fold.
+"""A seeded run of real workers, Kafka and Redis under faults, judged against plain dictionaries.
 
 The long form: python -m tests.faults.run --events 1000000 --faults 100 --feedback implicit
 """
@@ -11,7 +11,7 @@ import signal
 import tempfile
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -23,7 +23,7 @@ from stream_lfm.local.kafka_server import KafkaServer
 from stream_lfm.settings import Settings
 from tests.faults.redis_setups import Cluster, Sentinel, Standalone
 from tests.support.cli import Cli
-from tests.support.direct import delete, rate
+from tests.support.direct import delete, forget, rate
 from tests.support.plain_merge import plain_merge
 from tests.support.servers import started
 from tests.support.waiting import wait_until
@@ -33,21 +33,34 @@ SESSION_SECONDS = 2
 WORKERS = 3
 
 
-def make_events(random, count, implicit):
-    """Changes, deletes and late arrivals. Timestamps differ, as partitions do not order equal ones."""
-    times = list(range(count))
+def make_events(random, count):
+    """Changes, deletes, forgets and late arrivals. Timestamps differ, as partitions order no ties."""
+    times = [
+        number / 64 for number in range(count)
+    ]  # a million span four hours, and each is exact as a float
     for early in random.sample(range(count), count // 10):
         late = min(count - 1, early + random.randrange(2_000))
         times[early], times[late] = times[late], times[early]
     events = []
     for at in times:
         user, item = int(count / 50 * random.random() ** 3), int(count / 100 * random.random() ** 3)
-        pair = f"u{user}", f"i{item}"
-        gone = not implicit and random.random() < 0.1
-        events.append(
-            delete(*pair, at) if gone else rate(*pair, random.randint(1, 3) + 2 * (user % 2 == item % 2), at)
-        )
+        pair, kind = (f"u{user}", f"i{item}"), random.random()
+        if kind < 0.1:
+            events.append(delete(*pair, at))
+        elif kind < 0.101:  # any user alike, or the most active would hardly keep a history
+            events.append(forget(f"u{random.randrange(count // 50)}", at))
+        else:
+            events.append(rate(*pair, random.randint(1, 3) + 2 * (user % 2 == item % 2), at))
     return events
+
+
+def possibly_dropped(events):
+    """How many events a `forget_user` keeps out, and so leaves uncounted, if it arrives first."""
+    until = defaultdict(float)
+    for event in events:
+        if event.get("op") == "forget_user":
+            until[event["user"]] = max(until[event["user"]], event["timestamp"])
+    return sum(event["timestamp"] < until[event["user"]] for event in events)
 
 
 class FaultRun:
@@ -117,7 +130,7 @@ class FaultRun:
     def inflict(self, random, events, count):
         kinds = [self.kill_worker, self.freeze_worker, self.retrain, self.kill_retrain, *self.redis.faults]
         kinds += [self.restart_broker] if self.kafka else []
-        # Dealt in rounds, so that even a short run has every kind.
+        # Drawn in rounds, so that even a short run has every kind.
         plan = [fault for _ in range(count) for fault in random.sample(kinds, len(kinds))][:count]
         done = []
         with ThreadPoolExecutor() as threads:
@@ -159,16 +172,17 @@ class FaultRun:
         assert "Traceback" not in self.output(), self.output()
         self.cli("export", "ratings.csv", settings=self.settings)
         with (self.cli.folder / "ratings.csv").open(encoding="utf-8-sig") as file:
-            rows = csv.DictReader(file)
-            return {
-                (row["user"], row["item"]): (float(row["rating"]), float(row["timestamp"])) for row in rows
-            }
+            stored = {}
+            for row in csv.DictReader(file):  # an implicit pair can have a row for each event
+                total, latest = stored.get(pair := (row["user"], row["item"]), (0, 0))
+                stored[pair] = total + float(row["rating"]), max(latest, float(row["timestamp"]))
+            return stored
 
 
 def fault_run(folder, *, setup, feedback, events, faults, seed, kafka_servers=None):
     """With `kafka_servers`, the broker is someone else's and is spared."""
     random = randomness.Random(seed)
-    stream = make_events(random, events, feedback == "implicit")
+    stream = make_events(random, events)
     with ExitStack() as held:
         redis = held.enter_context(SETUPS[setup](folder))
         kafka = None if kafka_servers else held.enter_context(started(KafkaServer(folder / "kafka")))
@@ -182,14 +196,16 @@ def fault_run(folder, *, setup, feedback, events, faults, seed, kafka_servers=No
         )
         run = held.enter_context(closing(FaultRun(folder, redis, kafka, settings)))
         summary = run.inflict(random, stream, faults)
-        stored, expected = run.settle(), plain_merge(stream, feedback == "implicit")
+        in_time_order = sorted(stream, key=lambda event: event["timestamp"])
+        stored, expected = run.settle(), plain_merge(in_time_order, feedback == "implicit")
         wrong = [pair for pair in stored.keys() | expected.keys() if stored.get(pair) != expected.get(pair)]
         assert not wrong, [(pair, stored.get(pair), expected.get(pair)) for pair in wrong[:5]]
 
         run.cli("consume", "--drain", settings=settings)  # finishes the solves of anything killed last
         report, status = run.cli.json("check", settings=settings), run.status()
         assert (report["damage"], report["waiting"]) == ({}, 0)
-        assert (status["ratings"], status["events"]) == (len(expected), events)
+        assert status["ratings"] == len(expected)
+        assert events - possibly_dropped(stream) <= status["events"] <= events
         return summary | {"ratings": len(stored), "replays": run.output().count("replaying them from Kafka")}
 
 
