@@ -34,3 +34,21 @@ class StoreSettings:
         minimum=0,
     )
     event_id_memory: float = option(86400.0, "How long an event_id is remembered.", duration=True, minimum=0)
+    retention: float | None = option(
+        None,
+        "Age at which a retrain deletes events. It is stored with the namespace, and 0 turns it off.",
+        duration=True,
+        minimum=0,
+    )
+    seen_types: tuple[str, ...] | None = option(
+        None, "Event types that make an item seen, and so leave it out of a user's lists; unset means all."
+    )
+    impression_memory: float = option(
+        30 * 86400.0, "How long impressions are kept.", duration=True, minimum=1
+    )
+    click_window: float = option(
+        86400.0,
+        "How long after an impression an event on a shown item counts for its label.",
+        duration=True,
+        minimum=0,
+    )

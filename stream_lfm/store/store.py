@@ -17,6 +17,7 @@ from stream_lfm.store.generations import Generations
 from stream_lfm.store.hashes import as_dict
 from stream_lfm.store.histories import Histories
 from stream_lfm.store.layout import FORMAT_VERSION, Layout
+from stream_lfm.store.leases import Leases
 from stream_lfm.store.pairs import PairEditor
 from stream_lfm.store.rejects import Rejects
 from stream_lfm.store.servers import Servers
@@ -166,5 +167,6 @@ class Store:
         self.generations = Generations(servers, layout)
         self.feed = Feed(servers, layout)
         self.dirty_flags = DirtyFlags(servers, layout)
+        self.leases = Leases(servers, layout)
         self.pairs = PairEditor(servers, self.histories)
         self.erasure = Erasure(servers, layout, self.histories, self.pairs, self.rejects)
