@@ -2,23 +2,15 @@
 
 import gzip
 import json
-import os
 import random
 import re
-import subprocess
-import sys
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 
-from stream_lfm.local.address import free_port
-from tests.support.docs import ROOT, blocks
+from tests.support.docs import ROOT, blocks, run_shell
 
 PAGE = (ROOT / "docs" / "own-data.md").read_text()
-# The reader leaves `up` running in one terminal, and goes on in another.
-UP = """stream-lfm up & up=$!
-trap 'kill $up; wait $up' EXIT
-curl -fs --retry 90 --retry-delay 1 --retry-all-errors 127.0.0.1:8000/readyz; echo"""
 
 
 def section(title):
@@ -28,22 +20,8 @@ def section(title):
 @pytest.fixture
 def walk(kafka_settings, tmp_path):
     def run(text):
-        port = free_port()
-        script = re.sub(r"(?m)^stream-lfm up$", UP, "".join(blocks(text, "sh")))
-        script = re.sub(r"(?m)^(.*)# exits 1$", r"{ \1 && exit 9; } || [ $? = 1 ]", script)
-        script = script.replace(":8000", f":{port}").replace("orders", kafka_settings.topic)
-        environment = os.environ | {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "STREAM_LFM_DATA_DIR": kafka_settings.data_dir,
-            "STREAM_LFM_KAFKA_SERVERS": kafka_settings.kafka_servers,
-            "STREAM_LFM_TOPIC": kafka_settings.topic,
-            "STREAM_LFM_PORT": str(port),
-        }
-        done = subprocess.run(
-            ["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
-        assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
-        return done
+        script = "".join(blocks(text, "sh")).replace("orders", kafka_settings.topic)
+        return run_shell(script, replace(kafka_settings, redis_url=None, namespace="default"), tmp_path)
 
     return run
 
