@@ -96,6 +96,17 @@ groups:
         annotations:
           summary: The last retrain was not promoted. The previous generation keeps serving.
 
+      - alert: StreamLfmListsWorse
+        expr: >-
+          sum by (job) (increase(stream_lfm_live_hits_total[1h]))
+          / (sum by (job) (increase(stream_lfm_live_lists_total[1h])) > 1000)
+          < 0.7 * sum by (job) (increase(stream_lfm_live_hits_total[1d] offset 1h))
+          / sum by (job) (increase(stream_lfm_live_lists_total[1d] offset 1h))
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: The lists' hit rate is over 30% below that of the day before. `stream-lfm quality` shows it.
+
       - alert: StreamLfmHttpErrors
         expr: >-
           sum by (job) (rate(stream_lfm_http_requests_total{status=~"5.."}[5m]))

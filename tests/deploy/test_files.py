@@ -34,6 +34,10 @@ ALERT_CASES = {
         {"generation_age_seconds": "0+60x400", "events_since_retrain": "0x400"},
     ),
     "RetrainRefused": ({"retrain_refused": "1x400"}, {"retrain_refused": "0x400"}),
+    "ListsWorse": (
+        {"live_lists_total": "0+100x400", "live_hits_total": "0+20x299 6000+5x100"},
+        {"live_lists_total": "0+100x400", "live_hits_total": "0+20x299 6000+18x100"},
+    ),
     "HttpErrors": (
         {'http_requests_total{status="503"}': "0+5x400", 'http_requests_total{status="200"}': "0+99x400"},
         {'http_requests_total{status="404"}': "0+5x400", 'http_requests_total{status="200"}': "0+99x400"},
