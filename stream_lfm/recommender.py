@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from stream_lfm.errors import InputError, UsageError
-from stream_lfm.events.batch import EventBatch, Reject
+from stream_lfm.events.batch import EventBatch, Op, Reject
 from stream_lfm.events.event import Event
 from stream_lfm.events.values import shown
 from stream_lfm.lookup.arguments import Id
@@ -24,6 +24,7 @@ from stream_lfm.store.store import Store
 
 # The writing side is imported on first use, so that a process that only looks up starts quickly.
 if TYPE_CHECKING:
+    from stream_lfm.kafka.publisher import Publisher
     from stream_lfm.maintain.bulk_load import Loaded
     from stream_lfm.maintain.status import Status
     from stream_lfm.retrain.engine import OnIteration
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _EVENTS_PER_WRITE = 50_000  # bounds how long one script holds Redis
+# These undo events that Kafka may still hold, so a replay of the topic has to meet them too.
+_PUBLISHED_OPS = (Op.DELETE, Op.FORGET_USER, Op.DELETE_ITEM, Op.MERGE_USERS)
 
 
 class Recommender(Lookups):
@@ -49,6 +52,7 @@ class Recommender(Lookups):
             )
         self.settings = settings
         self._updater: Updater | None = None
+        self._publisher: Publisher | None = None
         self._writing = threading.Lock()
         store = Store.open(settings, create=False)
         try:
@@ -80,7 +84,9 @@ class Recommender(Lookups):
         try:
             self._flush()
         finally:
-            self._updater = None
+            if self._publisher:
+                self._publisher.close()
+            self._updater = self._publisher = None
             self._replica.close()
             self.store.close()
 
@@ -88,6 +94,7 @@ class Recommender(Lookups):
         """Store Events, dicts or a data frame's rows; lookups reflect them on return.
 
         Returns how many were new. One bad event raises InputError, and then nothing is written.
+        Where `kafka_servers` is set, erasures and merges are also published to the topic.
         """
         self.store.attach(create=False)  # whoever created the namespace decided its kind of feedback
         batch = self._read_frame(events) if hasattr(events, "columns") else self._read_events(events)
@@ -99,6 +106,8 @@ class Recommender(Lookups):
 
         applied, refused = 0, []
         with self._writing:
+            if self.settings.kafka_servers:
+                batch = self._publish_erasures(batch)
             for start in range(0, len(batch), _EVENTS_PER_WRITE):
                 if self._updater is None:
                     self.store.attach(create=True)
@@ -163,6 +172,14 @@ class Recommender(Lookups):
         """Erase everything stored about a user."""
         self.ingest([Event(op="forget_user", user=user)])
 
+    def merge_users(self, source: Id, into: Id) -> None:
+        """Move a user's history to another, as when an anonymous visitor logs in."""
+        self.ingest([Event(op="merge_users", user=source, into=into)])
+
+    def delete_item(self, item: Id) -> None:
+        """Remove an item for good: its listing, and its place in every history."""
+        self.ingest([Event(op="delete_item", item=item)])
+
     def set_item(
         self,
         item: Id,
@@ -170,17 +187,27 @@ class Recommender(Lookups):
         title: str | None = None,
         tags: Sequence[str] | None = None,
         available: bool | None = None,
+        attributes: Mapping[str, Any] | None = None,
     ) -> None:
-        """Change an item's listing; what is not given stays as it is."""
-        self.ingest([Event(op="set_item", item=item, title=title, tags=tags, available=available)])
+        """Change an item's listing; what is not given stays as it is, and an attribute of None is removed."""
+        self.ingest(
+            Event(
+                op="set_item", item=item, title=title, tags=tags, available=available, attributes=attributes
+            )
+        )
 
-    def retrain(self, on_iteration: "OnIteration | None" = None, *, force: bool = False) -> Generation:
-        """Run a full ALS and switch to it. `force` accepts a generation less accurate than the live one."""
+    def retrain(
+        self, on_iteration: "OnIteration | None" = None, *, force: bool = False, unset: Collection[str] = ()
+    ) -> Generation:
+        """Run a full ALS and switch to it. `force` accepts a generation less accurate than the live one.
+
+        Model settings are kept from one retrain to the next; those named in `unset` are reset.
+        """
         from stream_lfm.retrain.run import retrain
 
         self._flush()
         self.store.attach(create=False)
-        return self._switched(retrain(self.store, self.settings, on_iteration, force=force))
+        return self._switched(retrain(self.store, self.settings, on_iteration, force=force, unset=unset))
 
     def rollback(self) -> Generation:
         """Switch to the previous generation, keeping the ratings that arrived since."""
@@ -204,6 +231,20 @@ class Recommender(Lookups):
         with self._writing:
             if self._updater:
                 self._updater.flush()
+
+    def _publish_erasures(self, batch: EventBatch) -> EventBatch:
+        """Returns the batch to store, in which no event is older than Kafka's copies of those before it."""
+        rows = np.flatnonzero(np.isin(batch.op, _PUBLISHED_OPS))
+        if not len(rows):
+            return batch
+        from stream_lfm.events.encoder import encode_batch
+        from stream_lfm.kafka.publisher import Publisher
+
+        self._publisher = self._publisher or Publisher(self.settings, self.settings.publish_timeout)
+        self._publisher.send(*encode_batch(batch.take(rows)))
+        now = time.time_ns() // 1000
+        delay = now - batch.time[~batch.timed].min(initial=now)
+        return replace(batch, time=np.where(batch.timed, batch.time, batch.time + delay))
 
     def _read_events(self, events: Any) -> EventBatch:
         from stream_lfm.events.decoder import EventDecoder

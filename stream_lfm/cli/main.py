@@ -24,6 +24,8 @@ SECTIONS = {
         "export": "Write the current ratings or factors to a file.",
         "backup": "Save everything durable to a file.",
         "restore": "Fill an empty namespace from a backup.",
+        "forget": "Erase everything stored about a user.",
+        "merge-users": "Move one user's history to another.",
     },
     "Ask": {
         "recommend": "Recommend items to a user.",
@@ -33,7 +35,9 @@ SECTIONS = {
         "similar-users": "List users with a similar taste.",
         "trending": "List the items that are popular now.",
         "mutual": "Recommend among all users active in a time window.",
-        "history": "List a user's ratings.",
+        "again": "Rank a user's own items, for buying again.",
+        "audience": "List the users most likely to want an item.",
+        "history": "List a user's ratings or events.",
     },
     "Train": {
         "retrain": "Run a full ALS, once or on a schedule.",
@@ -42,6 +46,9 @@ SECTIONS = {
     },
     "Inspect": {
         "status": "Show counts, lag and the live generation.",
+        "quality": "Show the lists' live hit rate, and clicks by label.",
+        "namespaces": "List the namespaces in Redis, with their sizes.",
+        "drop": "Remove a namespace and all its data.",
         "rejects": "List, export or replay the events that were set aside.",
         "accept-gap": "Go on without the events that Kafka no longer has.",
         "check": "Verify the store, and repair it if asked.",
@@ -54,9 +61,10 @@ _MODULES = {
     "serving": "demo up services serve",
     "consuming": "consume rejects accept-gap",
     "files": "load publish export",
-    "lookups": "recommend predict explain similar similar-users trending mutual history",
-    "operations": "status check backup restore retrain rollback",
-    "accuracy": "evaluate",
+    "users": "forget merge-users",
+    "lookups": "recommend predict explain similar similar-users trending mutual again audience history",
+    "operations": "status check backup restore retrain rollback namespaces drop",
+    "accuracy": "evaluate quality",
     "completion": "completion",
 }
 
