@@ -8,7 +8,7 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import breakdown, commands, features, freshness, kernels, streaming, table
+from benchmarks import breakdown, commands, features, freshness, kernels, shop, streaming, table
 from benchmarks.rig import Rig
 
 # In the order in which they run: later ones add events with today's time to W's store.
@@ -25,6 +25,8 @@ PARTS = {
     "freshness": freshness.run,
     "http": features.http,
     "giant": streaming.giant,
+    "shop": shop.calls,
+    "million-items": shop.million_items,
     "als": kernels.iterations,
     "top-10": kernels.top_ten,
     "tenfold": commands.tenfold,

@@ -9,7 +9,7 @@ from functools import partial
 from unittest.mock import patch
 
 from benchmarks.comparison import timed
-from benchmarks.deployment import Deployment
+from benchmarks.deployment import RatingsDeployment
 from benchmarks.rig import Rig
 from benchmarks.table import markdown
 from stream_lfm.consume.consumer import Consumer
@@ -40,7 +40,7 @@ def run(rig: Rig) -> Iterator[str]:
     yield markdown(("Microseconds per event", "Backlog", "Batches of 1,000"), cells)
 
 
-def _microseconds(store: Deployment, count: int, batch: int | None) -> Counter:
+def _microseconds(store: RatingsDeployment, count: int, batch: int | None) -> Counter:
     spent, callers = Counter(), [None]
 
     def stopwatch(step, method):

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 
 class Comparison(NamedTuple):
     work: str
@@ -28,3 +30,13 @@ def timed(work: Callable, *arguments):
     start = time.perf_counter()
     result = work(*arguments)
     return time.perf_counter() - start, result
+
+
+def median_seconds(lookup: Callable[[str], object], user_count: int) -> float:
+    """Of as many calls as fit 0.3 s, each for a random user, after one that does not count."""
+    times = []
+    for user in np.random.default_rng(0).integers(user_count, size=500).astype(str).tolist():
+        times.append(timed(lookup, user)[0])
+        if sum(times[1:]) > 0.3:
+            break
+    return float(np.median(times[1:]))

@@ -58,16 +58,8 @@ def running(settings: Settings, *arguments: str) -> Iterator[subprocess.Popen]:
 
 
 class Deployment:
-    """Loads and trains on all but the last `held_back` events of a workload, which are left to stream."""
-
-    def __init__(self, folder: Path, settings: Settings, events: Workload, held_back: int) -> None:
-        self.folder, self.settings, self.events = folder, settings, events
-        self.loaded = len(events.users) - held_back
-        self.taken = self._written = 0
-        self.run("load", "--items", self._catalogue())
-        self.file = self.write(self.take(self.loaded), "history.csv")
-        self.load = self.run("load", self.file, "--no-retrain")
-        self.training = self.run("retrain")
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        self.folder, self.settings = folder, settings
 
     def run(self, *arguments, **variables: str) -> Ran:
         """The whole command, from start to exit."""
@@ -88,6 +80,20 @@ class Deployment:
             while client.info("persistence")["aof_rewrite_in_progress"]:
                 time.sleep(0.05)
         os.sync()
+
+
+class RatingsDeployment(Deployment):
+    """Loads and trains on all but the last `held_back` events of a workload, which are left to stream."""
+
+    def __init__(self, folder: Path, settings: Settings, events: Workload, held_back: int) -> None:
+        super().__init__(folder, settings)
+        self.events = events
+        self.loaded = len(events.users) - held_back
+        self.taken = self._written = 0
+        self.run("load", "--items", self._catalogue())
+        self.file = self.write(self.take(self.loaded), "history.csv")
+        self.load = self.run("load", self.file, "--no-retrain")
+        self.training = self.run("retrain")
 
     def take(self, count: int) -> Workload:
         """The next events of the workload."""
@@ -149,7 +155,10 @@ class Deployment:
             return int.from_bytes(store.feed.head().position[:8], "little")
 
     def _catalogue(self) -> Path:
-        rows = (f"{item},Film {item},g{item % GENRES}\n" for item in range(self.events.shape[1]))
+        rows = (
+            f"{item},Film {item},g{item % GENRES},{item % 97},b{item % 50}\n"
+            for item in range(self.events.shape[1])
+        )
         path = self.folder / "items.csv"
-        path.write_text("item,title,tags\n" + "".join(rows))
+        path.write_text("item,title,tags,price,brand\n" + "".join(rows))
         return path

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterator
 from urllib.request import urlopen
 
-import numpy as np
-
 from benchmarks import http_load
-from benchmarks.comparison import timed
-from benchmarks.deployment import Deployment
+from benchmarks.comparison import median_seconds
+from benchmarks.deployment import RatingsDeployment
 from benchmarks.rig import Rig
 from benchmarks.table import Row, duration, markdown, per_second
 from stream_lfm import Recommender
@@ -33,18 +31,19 @@ def others(rig: Rig) -> Iterator[str]:
     )
 
 
-def _times(store: Deployment) -> Iterator[tuple[str, float]]:
+def _times(store: RatingsDeployment) -> Iterator[tuple[str, float]]:
     with Recommender(store.settings) as lfm:
         for name, lookup in _lookups(lfm).items():
-            yield name, _median(lookup, store.events.shape[0])
+            yield name, median_seconds(lookup, store.events.shape[0])
     with http_load.server(store.settings) as port:
         for path in (*(f"/v1/{query}" for query in _DASHBOARD), "/metrics"):
             url = f"http://127.0.0.1:{port}{path}"
-            yield f"`GET {path}`", _median(lambda _, url=url: urlopen(url).read(), 1)
+            yield f"`GET {path}`", median_seconds(lambda _, url=url: urlopen(url).read(), 1)
     backup = store.folder / "backup"
     commands = {
         "`status`": ["status"],
         "`export` to CSV": ["export", store.folder / "export.csv"],
+        "`export --recommendations`": ["export", store.folder / "lists.csv", "--recommendations"],
         "`check`": ["check"],
         "`backup`": ["backup", backup],
         "`evaluate`": ["evaluate", store.file],
@@ -53,20 +52,16 @@ def _times(store: Deployment) -> Iterator[tuple[str, float]]:
         yield name, store.run(*arguments).seconds
 
 
-def _median(lookup: Callable[[str], object], user_count: int) -> float:
-    """Of as many calls as fit 0.3 s, each for a random user, after one that does not count."""
-    times = []
-    for user in np.random.default_rng(0).integers(user_count, size=500).astype(str).tolist():
-        times.append(timed(lookup, user)[0])
-        if sum(times[1:]) > 0.3:
-            break
-    return float(np.median(times[1:]))
-
-
 def _lookups(lfm: Recommender) -> dict[str, Callable[[str], object]]:
     """Each takes a user. W has one event a second, so a 15 minute window holds about 900 users."""
     items = [found.item for found in lfm.trending(1_000)]
     users = lfm.recent_users(1_000)
+    rules = {
+        "where": ["price>2", "price<90", "brand!=b1", "brand!=b2", "price!=50"],
+        "boost": {"brand=b3": 2.0, "brand=b4": 0.5, "price<10": 1.2},
+        "pin": items[:1],
+        "diversity": 0.3,
+    }
     return {
         "recommend": lfm.recommend,
         "recommend, unknown user": lambda user: lfm.recommend("nobody"),
@@ -74,6 +69,7 @@ def _lookups(lfm: Recommender) -> dict[str, Callable[[str], object]]:
         "recommend, by tags": lambda user: lfm.recommend(user, tags=["g1", "g2"], exclude_tags="g3"),
         "recommend, 1,000 allowed": lambda user: lfm.recommend(user, allow=items),
         "recommend, by predicted rating": lambda user: lfm.recommend(user, order="predicted_rating"),
+        "recommend, ten rules": lambda user: lfm.recommend(user, **rules),
         "recommend, with context": lambda user: lfm.recommend(user, context=items[:3]),
         "recommend, with reasons": lambda user: lfm.recommend(user, reasons=3),
         "recommend, 15m window": lambda user: lfm.recommend(user, window="15m"),

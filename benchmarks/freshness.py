@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.deployment import Deployment, running
+from benchmarks.deployment import RatingsDeployment, running
 from benchmarks.rig import Rig
 from benchmarks.table import Row, duration
 from benchmarks.workload import Workload
@@ -52,7 +52,7 @@ def _spread(delays: np.ndarray) -> str:
     return f"p50 {duration(delays[0])}, p99 {duration(delays[1])}"
 
 
-def _retrain(store: Deployment) -> None:
+def _retrain(store: RatingsDeployment) -> None:
     with running(store.settings, "retrain", "--force") as process:
         if process.wait():
             raise RuntimeError("the retrain failed")

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import workload
-from benchmarks.deployment import Deployment, Streamed
+from benchmarks.deployment import RatingsDeployment, Streamed
 from stream_lfm.local.kafka_server import KafkaServer
 from stream_lfm.local.redis_server import RedisServer
 from stream_lfm.settings import Settings
@@ -26,11 +26,11 @@ class Rig(ExitStack):
         return round(count * self.scale)
 
     @cached_property
-    def w(self) -> Deployment:
+    def w(self) -> RatingsDeployment:
         return self.deploy("w", workload.shuffled(self.scale), self.sized(1_900_000))
 
     @cached_property
-    def small(self) -> Deployment:
+    def small(self) -> RatingsDeployment:
         return self.deploy("small", workload.shuffled(self.scale / 10), self.sized(THOUSANDS + 10_000))
 
     @cached_property
@@ -41,10 +41,15 @@ class Rig(ExitStack):
     def thousands(self) -> Streamed:
         return self.w.stream(self.w.take(self.sized(THOUSANDS)), 1_000)
 
-    def deploy(self, name: str, events: workload.Workload, held_back: int) -> Deployment:
+    def deploy(self, name: str, events: workload.Workload, held_back: int) -> RatingsDeployment:
+        return RatingsDeployment(*self.servers(name), events, held_back)
+
+    def servers(self, name: str) -> tuple[Path, Settings]:
+        """A folder, an empty Redis and a topic."""
         redis = self.enter_context(RedisServer(self._folder / name / "redis"))
-        settings = Settings(redis_url=redis.url, kafka_servers=self._kafka.servers, topic=name)
-        return Deployment(self._folder / name, settings, events, held_back)
+        return self._folder / name, Settings(
+            redis_url=redis.url, kafka_servers=self._kafka.servers, topic=name
+        )
 
     @cached_property
     def _kafka(self) -> KafkaServer:

@@ -45,7 +45,7 @@ def fill(store: Store, training: Workload) -> None:
         store.event_writer.write(
             store.event_writer.prepare([EventBatch(users, items, ops, *columns)]), "benchmark"
         )
-    store.dirty_flags.clear(store.dirty_flags.marks())
+    store.dirty_flags.clear(store.dirty_flags.read())
     for shard in store.layout.shards:
         store.histories.compact(Side.USER, shard)  # as any earlier retrain leaves them
 
