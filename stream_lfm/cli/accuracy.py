@@ -1,6 +1,7 @@
 """The commands that measure how good the lists are."""
 
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +12,8 @@ from stream_lfm.cli.command import Call, command
 from stream_lfm.cli.file_options import Files, file_options
 from stream_lfm.cli.output import note, print_fields, print_table, progress
 from stream_lfm.errors import UsageError
+from stream_lfm.quality.results import Difference, LabelRates, Quality, Rate
+from stream_lfm.settings.durations import format_duration
 
 if TYPE_CHECKING:
     from stream_lfm.evaluate.dataset import Dataset, Log
@@ -132,3 +135,73 @@ def _print_evaluation(evaluation: "Evaluation", model: "LiveModel") -> None:
     )
     click.echo()
     print_fields(leads_of(evaluation), title="Against the best baseline (each ± is a 95% interval)")
+
+
+@command("click_window")
+def quality(call: Call) -> None:
+    """Show how often the lists held what users went on to like, and the clicks for each label."""
+    from stream_lfm.quality.report import read_quality
+    from stream_lfm.store.store import Store
+
+    with Store.open(call.settings, create=False) as store:
+        report = read_quality(store)
+    call.result(report, lambda: (_print_hit_rates(report), _print_clicks(report)))
+
+
+def _print_hit_rates(report: Quality) -> None:
+    if not report.hours:
+        click.echo("No live hit rate yet: it is measured on the events that `consume` applies.")
+        return
+    rows = [
+        (f"{datetime.fromtimestamp(hour.time, UTC):%Y-%m-%d %H:%M}", hour.events, *map(_percent, rates))
+        for hour in report.hours[-24:]
+        for rates in [(hour.hit_rate, hour.trending_hit_rate)]
+    ]
+    title = "Was the item in the top ten before the event? (95% intervals in brackets)"
+    print_table(["hour (UTC)", "events sampled", "user's list", "trending"], rows, title=title)
+    if report.dropped:
+        click.echo("The hit rate is far below that of the day before.")
+
+
+def _print_clicks(report: Quality) -> None:
+    click.echo()
+    if not report.labels:
+        click.echo(
+            'No impressions yet: send {"op": "impression", "user": ..., "items": [...], "label": ...}.'
+        )
+        return
+    rates = ["click rate", *report.labels[0].type_rates]
+
+    def percentages(row: LabelRates | Difference, sign: str = "") -> list[str]:
+        return [_percent(rate, sign) for rate in (row.click_rate, *row.type_rates.values())]
+
+    print_table(
+        ["day", "label", "users", "impressions", "items shown", "clicks", *rates],
+        (
+            (
+                row.day or "all",
+                row.label,
+                row.users,
+                row.impressions,
+                row.items_shown,
+                row.clicks,
+                *percentages(row),
+            )
+            for row in report.days + report.labels
+        ),
+        title=f"Events within {format_duration(report.click_window)} of an impression, per item shown",
+    )
+    if report.differences:
+        click.echo()
+        print_table(
+            ["label", "against", *rates, "significant"],
+            (
+                (gap.label, gap.baseline, *percentages(gap, "+"), gap.significant)
+                for gap in report.differences
+            ),
+            title="Differences, in percentage points",
+        )
+
+
+def _percent(rate: Rate, sign: str = "") -> str:
+    return f"{rate.value:{sign}.2%} [{rate.low:{sign}.2%}, {rate.high:{sign}.2%}]"

@@ -127,8 +127,8 @@ class Impressions:
         total = sum(self._servers.run(shard.call("ZCARD", _USERS) for shard in shards))
         return keys_from(sorted(found)), len(found) / total if most and most <= len(found) < total else 1.0
 
-    def read(self, users: Keys) -> Iterator[tuple[Shard, Keys, Ints, Shown]]:
-        """In pieces: a shard, some of its users, how many impressions each has, and those."""
+    def read(self, users: Keys) -> Iterator[tuple[Keys, Ints, Shown]]:
+        """In pieces: some users of one shard, how many impressions each has, and those."""
         newest = self._servers.run(
             s.call("ZRANGE", _USERS, -1, -1, "WITHSCORES") for s in self._layout.shards
         )
@@ -139,7 +139,7 @@ class Impressions:
                     shard.call("ZRANGEBYSCORE", _name(user), since + 1, "+inf") for user in fields_of(keys)
                 )
                 counts = np.array(list(map(len, replies)), np.int64)
-                yield shard, keys, counts, _decode([member for reply in replies for member in reply])
+                yield keys, counts, _decode([member for reply in replies for member in reply])
 
 
 def sinking(reply: list[bytes], had: Keys, had_times: Ints) -> tuple[Keys, NDArray[np.float64]]:
