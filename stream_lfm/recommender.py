@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from stream_lfm.kafka.publisher import Publisher
     from stream_lfm.maintain.bulk_load import Loaded
     from stream_lfm.maintain.status import Status
+    from stream_lfm.quality.results import Quality
     from stream_lfm.retrain.engine import OnIteration
     from stream_lfm.update.updater import Updater
 
@@ -222,6 +223,13 @@ class Recommender(Lookups):
 
         self.store.attach(create=False)
         return read_status(self.store, self.settings)
+
+    def quality(self) -> "Quality":
+        """The lists' live hit rate, and what became of the impressions under each label."""
+        from stream_lfm.quality.report import read_quality
+
+        self.store.attach(create=False)
+        return read_quality(self.store)
 
     def _switched(self, generation: Generation) -> Generation:
         self._replica.await_follower()
