@@ -1,8 +1,8 @@
 """The flags that say how to read a file, and opening one with a report of how it was read."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -15,17 +15,21 @@ from stream_lfm.settings.fields import FieldSettings
 
 if TYPE_CHECKING:
     from stream_lfm.events.batch import EventBatch
+    from stream_lfm.events.types import GivenTypes
+    from stream_lfm.files.fingerprint import Marks
     from stream_lfm.files.reader import EventFile
 
 _OPTIONS = [
     click.option(
-        "--columns", metavar="FIELD=COLUMN,...", help="Columns of user, item, rating and timestamp."
+        "--columns", metavar="FIELD=COLUMN,...", help="Columns of user, item, rating, timestamp and type."
     ),
     click.option("--encoding", metavar="NAME", help="Text encoding, if not UTF-8."),
     click.option("--separator", metavar="TEXT", help="What separates cells, if it is not found."),
     click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
     click.option("--dates", type=click.Choice(get_args(DateStyle)), help="How to read ambiguous dates."),
     click.option("--decimal", type=click.Choice([".", ","]), help="Decimal mark, where 1,234 is ambiguous."),
+    click.option("--table", metavar="NAME", help="Which sheet of a workbook, or file of a zip archive."),
+    click.option("--matrix", is_flag=True, help="Each row is a user, and each column an item."),
     click.option(
         "--bad-rows",
         metavar="FILE",
@@ -33,9 +37,13 @@ _OPTIONS = [
     ),
 ]
 _ITEM_OPTIONS = [
-    click.option("--items", metavar="FILE", help="Catalogue file: item ids with titles and tags."),
     click.option(
-        "--item-columns", metavar="FIELD=COLUMN,...", help="Columns of item, title, tags and available."
+        "--items", metavar="FILE", help="Catalogue file: item ids with titles, tags and attributes."
+    ),
+    click.option(
+        "--item-columns",
+        metavar="FIELD=COLUMN,...",
+        help="Columns of item, title, tags, available, attributes.",
     ),
 ]
 
@@ -50,22 +58,29 @@ class Files:
     item_columns: str | None = None
 
     def open_ratings(
-        self, path: str, settings: FieldSettings, feedback: str, marks: Iterable[int] = ()
+        self,
+        path: str | Sequence[str],
+        settings: FieldSettings,
+        feedback: str,
+        marks: "Marks | None" = None,
+        event_types: "GivenTypes" = None,
     ) -> "EventFile":
         from stream_lfm.files.reader import EventFile
 
-        if path == "-" and self.items == "-":
+        paths = [path] if isinstance(path, str) else list(path)
+        if [*paths, self.items].count("-") > 1:
             raise UsageError("only one file can come from standard input")
         if self.bad_rows and Path(self.bad_rows).resolve() in {
-            Path(p).resolve() for p in (path, self.items) if p
+            Path(p).resolve() for p in (*paths, self.items) if p
         }:
             raise UsageError("--bad-rows would overwrite a file that is being read")
-        return _reported(EventFile(path, settings, feedback, self.options, marks=marks), self.bad_rows)
+        file = EventFile(paths, settings, feedback, self.options, marks=marks, event_types=event_types)
+        return _reported(file, self.bad_rows)
 
     def open_items(self, settings: FieldSettings) -> "EventFile":
         from stream_lfm.files.reader import EventFile
 
-        options = replace(self.options, columns=self.item_columns, separator=None, header=None)
+        options = self.options.for_catalogue(self.item_columns)
         return _reported(EventFile(self.items, settings, "ratings", options, catalogue=True), None)
 
 
@@ -90,6 +105,10 @@ def _reported(file: "EventFile", bad_rows: str | None) -> "EventFile":
     reading = file.reading
     note(f"Read {file.name}: {file.good_rows:,} rows; {reading['format']}")
     note("  " + ", ".join(f"{field}={name}" for field, name in reading["columns"].items()))
+    if reading["attributes"]:
+        note("  attributes: " + ", ".join(reading["attributes"]))
+    for reason in reading["left_out"]:
+        note(f"  left out where {reason}")
     if reading["unused"]:
         note("  not used: " + ", ".join(reading["unused"][:20]))
     if file.ignored_rows:

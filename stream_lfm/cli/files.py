@@ -16,15 +16,16 @@ if TYPE_CHECKING:
     from stream_lfm.store.store import Store
 
 
-@command("feedback", "rating_min", "rating_max", "factors")
-@click.argument("file", required=False)
+@command("feedback", "event_types", "rating_min", "rating_max", "factors")
+@click.argument("file", nargs=-1)
 @click.option("--no-retrain", is_flag=True, help="Update the rows that changed, without a full retrain.")
 @click.option("--again", is_flag=True, help="Count every row, even if this file was loaded before.")
 @file_options()
-def load(call: Call, file: str | None, no_retrain: bool, again: bool, files: Files) -> None:
-    """Load a ratings file straight into Redis, then retrain.
+def load(call: Call, file: tuple[str, ...], no_retrain: bool, again: bool, files: Files) -> None:
+    """Load a file of ratings or events straight into Redis, then retrain.
 
-    FILE is CSV or similar, JSON, JSON Lines or Parquet, gzipped or not; - is standard input.
+    FILE is CSV or similar, JSON, JSON Lines, Parquet or a workbook, perhaps gzipped or zipped. Several
+    files, or a folder of them, are read as one; - is standard input.
     Loading a file again, or after it has grown, adds only the rows that are new.
     """
     from stream_lfm.maintain.bulk_load import load_batches
@@ -66,40 +67,60 @@ def load(call: Call, file: str | None, no_retrain: bool, again: bool, files: Fil
         "generation": loaded.generation.number if loaded.generation else None,
     }
     document = summary | {"read_as": ratings.reading if ratings else None}
-    shown = {name.replace("_", " "): value for name, value in summary.items() if value or name == "loaded"}
+    words = {"ratings": "user-item pairs"} if store.feedback == "implicit" else {}
+    shown = {
+        words.get(name, name.replace("_", " ")): n for name, n in summary.items() if n or name == "loaded"
+    }
     call.result(document, lambda: print_fields(shown))
 
 
-@command("feedback", redis=False, kafka="required")
-@click.argument("file")
+@command("feedback", "event_types", "redis_url", "namespace", redis=False, kafka="required")
+@click.argument("file", nargs=-1, required=True)
 @click.option("--rate", type=float, metavar="N", help="Events per second.  [default: as fast as possible]")
+@click.option("--again", is_flag=True, help="Count every row, even if this file was published before.")
 @file_options()
-def publish(call: Call, file: str, rate: float | None, files: Files) -> None:
-    """Send a file of ratings to Kafka, in the file's order. FILE may be - for standard input.
+def publish(call: Call, file: tuple[str, ...], rate: float | None, again: bool, files: Files) -> None:
+    """Send a file of ratings or events to Kafka, in the file's order. FILE is as for `load`.
 
-    Returns once Kafka has acknowledged every event. Publishing a file again sends its events again.
+    Returns once Kafka has acknowledged every event. Of an implicit file that was published before, only
+    the new rows are sent. The record of such files is in Redis, or with no Redis in the data folder.
     """
     from stream_lfm.kafka.publisher import Publisher, publish_batches
     from stream_lfm.kafka.topic import Topic
+    from stream_lfm.local.services import data_folder
+    from stream_lfm.maintain.load_file import Loads, NotesFile
+    from stream_lfm.store.store import Store
 
     if rate is not None and not 0 < rate < math.inf:
         raise UsageError("--rate must be a number above 0")
     settings = call.settings
     with Topic(settings) as topic:
         topic.refuse_compaction()  # now, not after reading a large file; likewise if Kafka is down
+        name = f"{settings.topic}.{topic.ensure().id}"  # a topic that is made anew is empty
     with ExitStack() as held:
-        ratings = held.enter_context(files.open_ratings(file, settings, settings.feedback or "ratings"))
+        if settings.redis_url:
+            store = held.enter_context(Store.open(settings, create=False))
+            feedback, event_types, loads = store.feedback, None, Loads.of(store, name)
+        else:
+            feedback, event_types = settings.feedback or "ratings", None
+            notes = NotesFile(data_folder(settings) / "published" / f"{name}.json")
+            loads = Loads(notes, None, feedback, settings.event_id_memory, name)
+        ratings = held.enter_context(files.open_ratings(file, settings, feedback, loads.marks, event_types))
         items = held.enter_context(files.open_items(settings)) if files.items else None
         publisher = held.enter_context(Publisher(settings))
+        batches = loads.to_publish(ratings, again)
         listed = publish_batches(publisher, items.batches()) if items else 0
         with progress("Publishing", ratings.good_rows) as advance:
-            published = publish_batches(publisher, ratings.batches(), rate, advance)
+            published = publish_batches(publisher, batches, rate, advance)
+        loads.published()
         done = {
             "topic": settings.topic,
             "published": published,
             "items": listed,
             "rejected": len(ratings.bad_rows),
         }
+    if published < ratings.good_rows:
+        note(f"{ratings.good_rows - published:,} rows were published before; --again sends them once more.")
     call.result(done, lambda: print_fields(done))
 
 

@@ -1,17 +1,25 @@
 """Works out, from records that were refused, which settings would accept them."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+import re
+import shlex
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from stream_lfm.events import names
-from stream_lfm.events.avro import AvroReader
 from stream_lfm.events.decoder import EventDecoder
-from stream_lfm.events.mapping import Path
-from stream_lfm.events.payload import read_payload
-from stream_lfm.events.values import Refusal
+from stream_lfm.events.mapping import (
+    RATING_NAMES,
+    TYPE_PATH,
+    FieldPath,
+    debezium_change,
+    find_name,
+    leaf_paths,
+)
+from stream_lfm.events.payload import is_framed_json, read_payload
+from stream_lfm.events.registry import SchemaRegistry
+from stream_lfm.events.types import EventTypes, GivenTypes, example_types, is_negative
+from stream_lfm.events.values import DECIMAL_ADVICE, Refusal
 from stream_lfm.settings.fields import FieldSettings
 
 _NEXT_STEP = {
@@ -25,60 +33,82 @@ _NEXT_STEP = {
     "future_timestamp": "Check the producer's clock and this machine's, or raise STREAM_LFM_MAX_FUTURE.",
     "unknown_op": "Set STREAM_LFM_TYPE_FIELD=op and say what each value means in STREAM_LFM_EVENT_TYPES.",
     "unknown_type": "List every type in STREAM_LFM_EVENT_TYPES, such as view=1,purchase=5,*=ignore.",
+    "bad_details": "Mend the producer's records, as their reasons say.",
 }
 _WRONG_FORMAT = (
-    "A record must be a JSON object, a user,item,rating[,timestamp] line or Avro. "
+    "A record must be a JSON object, a user,item,rating[,timestamp] line, Avro or Protobuf. "
     "Check that STREAM_LFM_TOPIC names the right topic."
 )
 
 
-def suggest_settings(samples: Sequence[bytes | None], settings: FieldSettings, feedback: str) -> str:
+def suggest_settings(
+    samples: Sequence[bytes | None], settings: FieldSettings, feedback: str, event_types: GivenTypes = None
+) -> str:
     """Advice for the operator. A mapping is proposed after it has been tried on the samples."""
-    if not settings.schema_registry_url and any(sample and sample[0] == 0 for sample in samples):
-        return "These look like Avro: install stream-lfm[avro] and set STREAM_LFM_SCHEMA_REGISTRY_URL."
-    changes = _likely_paths(samples, settings, feedback)
-    decoder = EventDecoder(replace(settings, **changes), feedback)
-    batch = decoder.decode(samples, range(len(samples)), [0] * len(samples))
+    url = settings.schema_registry_url
+    if not url and any(sample and sample[0] == 0 and not is_framed_json(sample) for sample in samples):
+        return (
+            "These look like Avro or Protobuf: install stream-lfm[avro] or stream-lfm[protobuf], "
+            "and set STREAM_LFM_SCHEMA_REGISTRY_URL."
+        )
+    registry, documents = SchemaRegistry(url) if url else None, []
+    for sample in samples:
+        with suppress(Refusal):
+            documents.append(read_payload(sample, registry))
+    types = EventTypes.of(event_types, settings.event_types)
+    changes = _likely_settings(documents, settings, feedback, types)
+    batch = EventDecoder(replace(settings, **changes), feedback, types).decode(
+        samples, range(len(samples)), 0
+    )
+    if not types and any(map(is_negative, batch.type_names)):
+        changes["event_types"] = example_types(batch.type_names)
     advice = []
     if changes:
-        advice.append("Set " + " ".join(f"STREAM_LFM_{key.upper()}={path}" for key, path in changes.items()))
+        words = (f"STREAM_LFM_{key.upper()}={_quoted(value)}" for key, value in changes.items())
+        advice.append("Set " + " ".join(words))
     if batch.rejects and not (changes and len(batch)):
-        advice.append(_NEXT_STEP.get(batch.rejects[0].kind, _WRONG_FORMAT))
-        if batch.rejects[0].kind == "missing_rating" and "rating_field" not in changes:
-            weight = _likely_paths(samples, settings, "implicit").get("rating_field")
-            if weight:
-                advice.append(f"Implicit events count 1 each; STREAM_LFM_RATING_FIELD={weight} weighs them.")
+        first = batch.rejects[0]
+        if DECIMAL_ADVICE in first.reason or "REPLICA IDENTITY" in first.reason:
+            advice.append(f"No setting here can help: {first.reason}.")
+        else:
+            advice.append(_NEXT_STEP.get(first.kind, _WRONG_FORMAT))
+        weight = _likely_settings(documents, settings, "implicit", types).get("rating_field")
+        if weight and first.kind == "missing_rating" and "rating_field" not in changes:
+            advice.append(
+                f"Implicit events count 1 each; STREAM_LFM_RATING_FIELD={_quoted(weight)} weighs them."
+            )
     return "\n".join(advice)
 
 
-def _likely_paths(samples: Sequence[bytes | None], settings: FieldSettings, feedback: str) -> dict[str, Any]:
-    avro = AvroReader(settings.schema_registry_url) if settings.schema_registry_url else None
-    documents = []
-    for sample in samples:
-        with suppress(Refusal):
-            documents.append(read_payload(sample, avro))
+def _quoted(value: str) -> str:
+    """As a shell needs it in an assignment, where `*` is safe."""
+    return value if re.fullmatch(r"[\w.*,=-]+", value) else shlex.quote(value)
+
+
+def _likely_settings(
+    documents: list[Any], settings: FieldSettings, feedback: str, types: EventTypes
+) -> dict[str, Any]:
+    changes, fields = {}, ["user", "item", "rating", "timestamp"]
+    rows = [change[2] or change[1] for change in map(debezium_change, documents) if change]
+    if rows := [row for row in rows if isinstance(row, dict)]:
+        documents, fields = rows, fields[:3]  # a change has a time of its own
+        if settings.record_format != "debezium":
+            changes["record_format"] = "debezium"
     paths = list(dict.fromkeys(path for document in documents for path in leaf_paths(document)))
-    # A change event's `before` is the old row, and its `source` describes the database.
+    # In an envelope, `before` is the old row, and `source` describes the database.
     paths.sort(key=lambda path: not {"before", "source", "schema"}.isdisjoint(path.split(".")))
-    changes = {}
-    for field in ("user", "item", "rating", "timestamp"):
-        current = Path(getattr(settings, f"{field}_field"))
+    for field in fields:
+        current = FieldPath(getattr(settings, f"{field}_field"))
         if all(isinstance(current.find(document), dict | None) for document in documents):
-            index = names.find(
-                field, paths, names.COUNTS if (field, feedback) == ("rating", "implicit") else ()
-            )
+            index = find_name(field, paths, RATING_NAMES[feedback] if field == "rating" else ())
             if index is not None:
                 changes[f"{field}_field"] = paths[index]
+    if "item_field" not in changes:  # a list of bare ids
+        lists = [path for path in paths if all(type(FieldPath(path).find(d)) is list for d in documents)]
+        index = find_name("item", [path.removesuffix("s") for path in lists])
+        if index is not None:
+            changes["item_field"] = lists[index] + ".*"
+    index = find_name("type", paths) if feedback == "implicit" and not settings.type_field else None
+    if index is not None and paths[index] not in (TYPE_PATH.split("|") if types else ["type"]):
+        changes["type_field"] = paths[index]
     return changes
-
-
-def leaf_paths(document: dict[str, Any]) -> Iterator[str]:
-    """The dotted path of each value that is not an object, shallowest first."""
-    pending = deque([("", document)])
-    while pending:
-        prefix, node = pending.popleft()
-        for key, value in node.items():
-            if isinstance(value, dict):
-                pending.append((f"{prefix}{key}.", value))
-            else:
-                yield prefix + key

@@ -78,12 +78,16 @@ class EventBatch:
     timed: NDArray[np.bool_] = field(default_factory=lambda: np.empty(0, np.bool_))
     into: dict[int, str] = field(default_factory=dict)  # by row: the account of a merge_users
     labels: dict[int, str] = field(default_factory=dict)  # by row, for an impression that has one
+    # When each event reached Kafka or the call was made, in microseconds. Left out: its time.
+    arrival: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     def __post_init__(self) -> None:
         if not len(self.type):
             self.type = np.full(len(self.op), -1, np.int16)
         if not len(self.timed):
             self.timed = np.ones(len(self.op), np.bool_)
+        if not len(self.arrival):
+            self.arrival = self.time.copy()
 
     def __len__(self) -> int:
         return len(self.op)
@@ -117,6 +121,7 @@ class EventBatch:
             self.timed[rows],
             taken(self.into),
             taken(self.labels),
+            self.arrival[rows],
         )
 
     @classmethod
@@ -150,6 +155,7 @@ class EventBatch:
             np.concatenate([np.empty(0, np.bool_), *(batch.timed for batch in batches)]),
             joined([batch.into for batch in batches]),
             joined([batch.labels for batch in batches]),
+            np.concatenate([np.empty(0, np.int64), *(batch.arrival for batch in batches)]),
         )
 
 

@@ -1,6 +1,6 @@
 """The event that Python callers build."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -8,12 +8,14 @@ import msgspec
 
 
 class Event(msgspec.Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
-    """One rating, delete, forgotten user or catalogue change. It is checked when it is ingested.
+    """One rating or implicit event, or another `op`. It is checked when it is ingested.
 
     `timestamp` is in epoch seconds, milliseconds or microseconds, or a date; unset means now.
     """
 
-    op: Literal["rate", "delete", "forget_user", "set_item"] = "rate"
+    op: Literal["rate", "delete", "forget_user", "set_item", "delete_item", "merge_users", "impression"] = (
+        "rate"
+    )
     user: str | int | None = None
     item: str | int | None = None
     rating: float | None = None
@@ -22,3 +24,9 @@ class Event(msgspec.Struct, kw_only=True, omit_defaults=True, repr_omit_defaults
     title: str | None = None
     tags: Sequence[str] | None = None
     available: bool | None = None
+    type: str | None = None
+    quantity: float | None = None
+    attributes: Mapping[str, float | str | Sequence[str] | None] | None = None
+    into: str | int | None = None
+    items: Sequence[str | int] | None = None
+    label: str | None = None

@@ -1,4 +1,4 @@
-"""From a record's bytes to named values: JSON, a plain line, or Avro."""
+"""From a record's bytes to named values: JSON, a plain line, or the Schema Registry's framing."""
 
 import csv
 import re
@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from stream_lfm.events.avro import AvroReader
+from stream_lfm.events.registry import SchemaRegistry
 from stream_lfm.events.values import MAX_NESTING, MAX_RECORD_BYTES, Refusal
 
 _decode_json = msgspec.json.Decoder().decode
@@ -16,17 +16,25 @@ _STRING = re.compile(rb'"(?:[^"\\]|\\.?)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
-def read_payload(value: bytes | None, avro: AvroReader | None = None) -> dict[str, Any]:
+def read_payload(value: bytes | None, registry: SchemaRegistry | None = None) -> dict[str, Any]:
     if not value:
         raise Refusal("malformed", "the record is empty")
     if limit := limit_fault(value):
         raise limit
     if value[0] == 0:
-        if avro is None:
-            raise Refusal("malformed", "the record looks like Avro, and schema_registry_url is not set")
-        return avro.read(value)
+        if is_framed_json(value):  # it needs no schema
+            return read_payload(value[5:])
+        if registry is None:
+            raise Refusal(
+                "malformed", "the record looks like Avro or Protobuf, and schema_registry_url is not set"
+            )
+        return registry.read(value)
     text = value.removeprefix(BOM_UTF8).strip()
     return read_json_object(text) if text[:1] in b"{[" else _read_line(text)
+
+
+def is_framed_json(value: bytes) -> bool:
+    return bool(re.match(rb'\0.{4}\s*\{\s*"', value, re.DOTALL)) and value.rstrip().endswith(b"}")
 
 
 def limit_fault(value: bytes) -> Refusal | None:

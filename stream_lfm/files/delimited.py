@@ -1,8 +1,15 @@
-"""CSV and its relatives. pyarrow parses regular blocks; the csv module takes the irregular ones."""
+"""CSV and its relatives. The first lines give the separator, the header and the columns.
+
+pyarrow parses regular blocks, and the csv module takes the irregular ones.
+"""
 
 import csv
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cache
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +18,240 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
+from stream_lfm.errors import InputError, UsageError
 from stream_lfm.events.batch import Reject
-from stream_lfm.files.cells import IdCleaner
-from stream_lfm.files.columns import EVENT_FIELDS
-from stream_lfm.files.layout import SEPARATORS, Layout
+from stream_lfm.events.mapping import find_name
+from stream_lfm.events.values import Refusal
+from stream_lfm.files.columns import EVENT_FIELDS, Wanted
+from stream_lfm.files.export import MISSING, is_rounded, is_whole_float, unprotect
+from stream_lfm.files.options import FileOptions
 from stream_lfm.files.table import Chunk, Coded, Column, coded, from_python, take
 from stream_lfm.files.text import Text
 
+# Best first: a decimal comma or a title's comma must not outvote the separator around it.
+SEPARATORS = {"\t": "tab", "::": "::", ";": "semicolon", ",": "comma", "|": "pipe", " ": "space"}
+_SAMPLE_ROWS = 300
+_HEADER_WITHIN = 50
 _MAX_LINES_IN_A_ROW = 1000
+_UNIT_SEPARATOR = "\x1f"  # stands in for separators longer than the one character that parsers take
+
+_is_number = re.compile(r"[-+.,]?\d[\d.,]*").fullmatch
+_has_digit = re.compile(r"\d").search
+
+Rows = list[tuple[int, list[str]]]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+
+    @property
+    def delimiter(self) -> str:
+        return self.separator if len(self.separator) == 1 else _UNIT_SEPARATOR
+
+    @property
+    def quoted(self) -> bool:
+        return len(self.separator) == 1
+
+    def prepare(self, text: str) -> str:
+        """Make each gap between cells a single `delimiter`, keeping the lines."""
+        if self.separator != " ":
+            return text.replace(self.separator, self.delimiter)
+        if any(gap in text for gap in ("  ", "\t", "\n ", " \n")) or text[:1] == " " or text[-1:] == " ":
+            text = re.sub(r'("[^"\n]*")|[ \t]+', lambda match: match[1] or " ", text)
+            text = text.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
+        return re.sub(r"(?<=\d{4}-\d\d-\d\d) (?=\d\d:)", "T", text) if ":" in text else text
+
+    def split(self, line: str) -> list[str]:
+        """The cells of one prepared line."""
+        if self.quoted and '"' in line:
+            try:
+                return next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True))
+            except csv.Error:
+                pass
+        return line.split(self.delimiter)
+
+
+@dataclass(frozen=True)
+class TextLayout:
+    dialect: Dialect
+    header_line: int  # 0 where there is none
+    names: list[str]
+    cells: int  # in a usual row; more than the names where rows end with a separator
+    columns: dict[str, int]
+    guessed: set[str]
+
+
+def find_layout(lines: list[str], wanted: Wanted, options: FileOptions) -> TextLayout:
+    numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()][:_SAMPLE_ROWS]
+    if numbered and re.fullmatch(r"\d+:", numbered[0][1].strip()):
+        raise InputError(
+            f"line {numbered[0][0]} names the item of the rows below it. Put the item in each row: "
+            """awk -F, -v OFS=, '/:/ && NF==1 {item=$0+0; next} {$1=$1 OFS item; print}' """
+            "FILE | stream-lfm load -"
+        )
+    splits = {dialect: _split(numbered, dialect) for dialect in map(Dialect, _separators(options))}
+    agreement = {dialect: _usual_width(rows)[1] for dialect, rows in splits.items()}
+    if options.header is not False:
+        for dialect, rows in splits.items():
+            if agreement[dialect] < 0.4 * max(agreement.values()):
+                continue
+            # The widest wins, as a line above the table may also mention users and items.
+            headers = [at for at, (_, cells) in enumerate(rows[:_HEADER_WITHIN]) if _is_header(cells, wanted)]
+            for at in sorted(headers, key=lambda at: -len(rows[at][1])):
+                if not rows[at + 1 :] or any(len(cells) > 1 for _, cells in rows[at + 1 : at + 4]):
+                    return _with_header(dialect, rows[at:], wanted)
+    dialect = _best_dialect(agreement)
+    width = _usual_width(splits[dialect])[0]
+    rows = [row for row in splits[dialect] if len(row[1]) == width]
+    rows = [row for row in rows if sum(map(bool, row[1])) > 1] or rows  # a spreadsheet pads its title rows
+    if not rows:
+        raise InputError(
+            f"no table was found: line {numbered[0][0]} is {numbered[0][1][:60]!r}. "
+            "If it has a separator, name it with --separator"
+        )
+    numbered_header = options.header is not False and _starts_with_numbers(rows, options.header)
+    if not numbered_header and (
+        options.header or (options.header is None and _starts_with_names(rows, wanted))
+    ):
+        try:
+            return _with_header(dialect, rows, wanted)
+        except InputError as error:
+            raise InputError(f"{error}; if line {rows[0][0]} is not a header, use --no-header") from None
+    used = max(len(_without_trailing_blanks(cells)) for _, cells in rows)
+    names = [f"column {number}" for number in range(1, used + 1)]
+    line, first = (rows[0][0], int(not rows[0][1][0])) if numbered_header else (0, 0)
+    body = [cells for _, cells in rows[numbered_header:]]
+    columns, guessed = wanted.by_place(names, lambda at: [cells[at] for cells in body], first)
+    return TextLayout(dialect, line, names, width, columns, guessed)
+
+
+def _best_dialect(agreement: dict[Dialect, int]) -> Dialect:
+    return next(dialect for dialect, rows in agreement.items() if rows >= 0.7 * max(agreement.values()))
+
+
+def matrix_rows(text: Text, options: FileOptions) -> Iterator[list[str]]:
+    """User, item and rating for each filled cell of a table with a row per user and a column per item."""
+    numbered = list(enumerate(text.sample()[:_SAMPLE_ROWS]))
+    dialect = _best_dialect(
+        {d: _usual_width(_split(numbered, d))[1] for d in map(Dialect, _separators(options))}
+    )
+    lines = (line for block in text.blocks() for line in dialect.prepare(block).split("\n") if line.strip())
+    items = dialect.split(next(lines, ""))[1:]
+    yield ["user", "item", "rating"]
+    for user, *cells in map(dialect.split, lines):
+        yield from (
+            [user, item, cell]
+            for item, cell in zip_longest(items, cells, fillvalue="")
+            if cell.strip() not in MISSING
+        )
+
+
+def _separators(options: FileOptions) -> list[str]:
+    if not options.separator:
+        return list(SEPARATORS)
+    by_name = {name: separator for separator, name in SEPARATORS.items()} | {"\\t": "\t"}
+    separator = by_name.get(options.separator.lower(), options.separator)
+    if not separator.isascii() or set(separator) & set('"\r\n\0'):
+        raise UsageError(f"--separator: {separator!r} cannot separate cells")
+    return [separator]
+
+
+def _split(numbered: list[tuple[int, str]], dialect: Dialect) -> Rows:
+    rows = [
+        (number, [cell.strip() for cell in dialect.split(dialect.prepare(line))]) for number, line in numbered
+    ]
+    return [row for row in rows if any(row[1])]
+
+
+def _is_header(cells: list[str], wanted: Wanted) -> bool:
+    """A row of data may hold the words `user` and `movie`, but a header holds no rating."""
+    return len(cells) > 1 and not any(map(_is_number, cells[:4])) and wanted.is_header(cells)
+
+
+def _usual_width(rows: Rows) -> tuple[int, int]:
+    """The commonest number of cells above one, and how many rows have it."""
+    widths = Counter(len(cells) for _, cells in reversed(rows) if len(cells) > 1)
+    return widths.most_common(1)[0] if widths else (0, 0)
+
+
+def _with_header(dialect: Dialect, rows: Rows, wanted: Wanted) -> TextLayout:
+    line, header = rows[0]
+    names = _without_trailing_blanks(header)
+    cells = max(_usual_width(rows)[0], len(names))
+    return TextLayout(
+        dialect,
+        line,
+        names,
+        cells,
+        wanted.by_name(names, lambda at: [row[at] for _, row in rows[1:] if at < len(row)]),
+        set(),
+    )
+
+
+def _without_trailing_blanks(cells: list[str]) -> list[str]:
+    return cells[: max((at + 1 for at, cell in enumerate(cells) if cell), default=0)]
+
+
+def _starts_with_numbers(rows: Rows, is_header: bool | None) -> bool:
+    """Whether the first row is pandas's header for unnamed columns: `0,1,2`, or `,0,1,2` above an index."""
+    line, first = rows[0]
+    numbers = first if first[0] else first[1:]
+    if numbers != list(map(str, range(len(numbers)))) or len(rows) == 1:
+        return False
+    if is_header or not first[0] or len(first) > 3:
+        return True
+    if any(cells[0] in ("0", "1") for _, cells in rows[1:]):  # ids are counted from 0
+        return False
+    raise InputError(f"line {line} may be a row, or the numbers of the columns. Use --header or --no-header")
+
+
+def _starts_with_names(rows: Rows, wanted: Wanted) -> bool:
+    """Whether the first row is a header in words of its own: no digits, above a column that has them."""
+    first, rest = rows[0][1], [cells for _, cells in rows[1:]]
+    if not rest or any(map(_is_number, first)):
+        return False
+    if all(map(_has_digit, first[:2])):  # col1,col2
+        return all(_is_number(cell) for row in rest for cell in row[:2])
+    in_words = [at for at, cell in enumerate(first) if cell and not _has_digit(cell)]
+    if not any(map(_has_digit, first)) and any(find_name(field, first) is not None for field in wanted.order):
+        return True
+    if wanted.catalogue:  # titles may or may not have digits
+        in_words = [at for at in in_words if at == 0]
+    return any(sum(bool(_has_digit(row[at])) for row in rest) > len(rest) / 2 for at in in_words)
+
+
+class IdCleaner:
+    """Undoes what tools do to a column of ids. The column's first values settle what it is."""
+
+    def __init__(self, field: str, heading: str, exported: bool) -> None:
+        self._field = field
+        self._not_ids = MISSING | {heading, "\ufeff" + heading}
+        self._exported = exported
+        self._settled = self._numeric = self.saved_as_floats = False
+
+    def clean(self, cells: list[str]) -> list[Any]:
+        """Each cell's id, or a Refusal."""
+        ids: list[Any] = list(map(str.strip, cells))
+        if not self._settled and (present := [text for text in ids if text not in self._not_ids]):
+            self.saved_as_floats = all(map(is_whole_float, present))
+            self._numeric = self.saved_as_floats or all(map(str.isdecimal, present))
+            self._settled = True
+        if "".join(ids).isdecimal():
+            return ids
+        for at, text in enumerate(ids):
+            if text[:1] == "\ufeff":  # where two files were joined
+                ids[at] = text[1:]
+            elif self._numeric and text in MISSING:
+                ids[at] = ""
+            elif self.saved_as_floats and is_whole_float(text):
+                ids[at] = text.partition(".")[0]
+            elif "E+" in text and is_rounded(text):
+                reason = f"{self._field} {text} was rounded by a spreadsheet; save that column as text"
+                ids[at] = Refusal("bad_id", reason)
+            elif self._exported and text[:1] == "'":
+                ids[at] = unprotect(text)
+        return ids
 
 
 class _Parsed(NamedTuple):
@@ -33,15 +266,15 @@ class _Parsed(NamedTuple):
 class DelimitedTable:
     unit = "line"
 
-    def __init__(self, text: Text, layout: Layout) -> None:
+    def __init__(self, text: Text, layout: TextLayout) -> None:
         self._text, self._layout, self._dialect = text, layout, layout.dialect
-        self.names, self.columns = layout.names, layout.columns
+        self.names, self.columns, self.guessed = layout.names, layout.columns, layout.guessed
         self._used = sorted(set(self.columns.values()))
-        exported = tuple(self.names) == EVENT_FIELDS
+        exported = tuple(self.names) in (EVENT_FIELDS, (*EVENT_FIELDS, "type"))
         self._cleaners = {
             key: IdCleaner(key, self.names[index], exported)
             for key, index in self.columns.items()
-            if key in ("user", "item")
+            if key in ("user", "item") or (exported and key == "type")
         }
 
     @property
@@ -176,7 +409,7 @@ class DelimitedTable:
         if fillers := self._fillers(cells, lambda row: all_lines()[parsed.lines[row]]):
             rows = np.delete(np.arange(len(lines)), fillers)
             cells, lines = {field: take(column, rows) for field, column in cells.items()}, lines[rows]
-        return Chunk(cells, lines + first_line, lambda row: all_lines()[lines[row]].encode(), broken)
+        return Chunk(cells, lines + first_line, lambda row: all_lines()[lines[row]].encode(), broken, True)
 
     def _fillers(self, cells: dict[str, Column], line_of: Callable[[int], str]) -> list[int]:
         """Rows that are blank, or repeat the header as joined files do."""

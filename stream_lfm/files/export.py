@@ -1,10 +1,12 @@
-"""Writes ratings and factors as CSV or Parquet, a piece at a time."""
+"""Writes ratings, factors and lists as CSV or Parquet, a piece at a time, for their owner's eyes only."""
 
 import gzip
-import os
+import re
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,15 +17,44 @@ from numpy.typing import NDArray
 
 from stream_lfm.errors import UsageError
 from stream_lfm.events.batch import EventBatch
-from stream_lfm.files.cells import csv_cell
-from stream_lfm.files.dates import COMPACT_DAYS, SERIAL_DAYS
+from stream_lfm.events.values import COMPACT_DAYS
+from stream_lfm.files.options import SERIAL_DAYS
 
 _TEXT = pa.string()
 _TIME = pa.timestamp("us", "UTC")
 _RATINGS = pa.schema({"user": _TEXT, "item": _TEXT, "rating": pa.float64(), "timestamp": _TIME})
+_LISTS = pa.schema({"user": _TEXT, "rank": pa.int32(), "item": _TEXT, "score": pa.float64(), "source": _TEXT})
 _ROW_GROUP = 500_000
+_LISTS_PER_PIECE = 2_000
+
+MISSING = frozenset({"", "NULL", "null", "\\N", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "None", "<NA>"})
+is_whole_float = re.compile(r"-?[0-9]+\.0+").fullmatch
+is_rounded = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]{2}").fullmatch
+_is_at_risk = re.compile(
+    r"^(?!-[0-9]+\Z)[=+\-@\s\ufeff\uff1d\uff0b\uff0d\uff20]|\s\Z|[\t\r\n]|^'.*'\Z"
+).search
+_ESCAPES = {"\\": "\\\\", "\t": "\\t", "\r": "\\r", "\n": "\\n"}
+_UNESCAPES = {escaped: character for character, escaped in _ESCAPES.items()}
 
 Factors = tuple[str, list[str], NDArray[np.float32]]  # "user" or "item", the ids, and their rows
+
+
+def protect(text: str) -> str:
+    """Wrap in apostrophes what a spreadsheet would run, or what `IdCleaner` would change."""
+    if _is_at_risk(text) or is_whole_float(text) or is_rounded(text) or (text and text in MISSING):
+        return "'" + text.translate(str.maketrans(_ESCAPES)) + "'"
+    return text
+
+
+def csv_cell(text: str) -> str:
+    """Protected, and quoted if it has a comma, or the semicolon that some spreadsheets split at."""
+    text = protect(text)
+    return '"' + text.replace('"', '""') + '"' if re.search('[",;]', text) else text
+
+
+def unprotect(cell: str) -> str:
+    text = re.sub(r"\\[\\trn]", lambda match: _UNESCAPES[match[0]], cell[1:-1])
+    return text if protect(text) == cell else cell
 
 
 def is_parquet(target: str) -> bool:
@@ -35,9 +66,10 @@ def is_parquet(target: str) -> bool:
     raise UsageError(f"{target}: the name must end in .csv, .csv.gz or .parquet, or be - for standard output")
 
 
-def write_ratings(target: str, batches: Iterable[EventBatch]) -> int:
-    """Write `user,item,rating,timestamp`, and return the number of rows."""
+def write_ratings(target: str, batches: Iterable[EventBatch], types: bool = False) -> int:
+    """Write `user,item,rating,timestamp`, with `types` also `type`, and return the number of rows."""
     parquet = is_parquet(target)
+    schema = _RATINGS.append(pa.field("type", _TEXT)) if types else _RATINGS
 
     def columns(batch: EventBatch) -> list[Any]:
         return [
@@ -45,9 +77,32 @@ def write_ratings(target: str, batches: Iterable[EventBatch]) -> int:
             _ids(batch.item_ids, parquet).take(batch.item),
             pa.array(batch.value),
             pa.array(batch.time, _TIME) if parquet else _epoch_seconds(batch.time),
+            *([_ids(["", *batch.type_names], parquet).take(batch.type + 1)] if types else []),
         ]
 
-    return _write(target, _RATINGS, map(columns, batches))
+    return _write(target, schema, map(columns, batches))
+
+
+def write_lists(target: str, pages: Iterable[Any], first_rank: int = 1) -> int:
+    """Write a row for each item of each user's page, and return the number of rows."""
+    parquet, remaining = is_parquet(target), iter(pages)
+
+    def texts(values: list[str]) -> Any:
+        coded = pa.array(values, _TEXT).dictionary_encode()
+        return _ids(coded.dictionary.to_pylist(), parquet).take(coded.indices)
+
+    def pieces() -> Iterator[list[Any]]:
+        while some := list(islice(remaining, _LISTS_PER_PIECE)):
+            owner = np.repeat(np.arange(len(some)), [len(page) for page in some])
+            yield [
+                texts([page.user for page in some]).take(owner),
+                pa.array(np.arange(len(owner)) - owner.searchsorted(owner) + first_rank, pa.int32()),
+                texts([found.item for page in some for found in page]),
+                pa.array([found.score for page in some for found in page], pa.float64()),
+                texts([page.source for page in some]).take(owner),
+            ]
+
+    return _write(target, _LISTS, pieces())
 
 
 def write_factors(target: str, columns: Mapping[str, int], pieces: Iterable[Factors]) -> int:
@@ -78,16 +133,15 @@ def _epoch_seconds(micro: NDArray[np.int64]) -> Any:
     if fraction.any():
         digits = pc.utf8_lpad(pa.array(fraction).cast(_TEXT), 6, "0")
         text = pc.if_else(fraction > 0, pc.binary_join_element_wise(text, digits, "."), text)
-    # An exponent tells the reader that these are seconds, though they look like dates.
-    for low, high in (SERIAL_DAYS, COMPACT_DAYS):
+    for low, high in (SERIAL_DAYS, COMPACT_DAYS):  # as numbers, these would pass for dates
         if (date_like := (seconds >= low) & (seconds < high)).any():
-            text = pc.if_else(date_like, pc.binary_join_element_wise(text, "e0", ""), text)
+            text = pc.if_else(date_like, pa.array(micro, _TIME).cast(_TEXT), text)
     return text
 
 
 def _write(target: str, schema: Any, pieces: Iterable[list[Any]]) -> int:
     write = _write_parquet if is_parquet(target) else _write_csv
-    with _output(target) as file:
+    with private_file(target) as file:
         return write(file, schema, pieces)
 
 
@@ -120,8 +174,11 @@ def _write_parquet(file: IO[bytes], schema: Any, pieces: Iterable[list[Any]]) ->
 
 
 @contextmanager
-def _output(target: str) -> Iterator[Any]:
-    """A file appears whole or not at all, so a failed export leaves an earlier one as it was."""
+def private_file(target: str) -> Iterator[Any]:
+    """A binary file that only its owner can read. It appears whole, or an earlier one stays as it was.
+
+    `-` is standard output, and a name that ends in .gz is compressed.
+    """
     if target == "-":
         yield sys.stdout.buffer
         return
@@ -133,12 +190,11 @@ def _output(target: str) -> Iterator[Any]:
     path = path.resolve()
     if not path.parent.is_dir():
         raise UsageError(f"{target}: there is no folder {path.parent}")
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    descriptor, name = tempfile.mkstemp(".partial", f".{path.name}.", path.parent)
+    partial = Path(name)
     try:
         with ExitStack() as held:
-            file: Any = held.enter_context(partial.open("wb"))
-            if path.exists():
-                partial.chmod(path.stat().st_mode)
+            file: Any = held.enter_context(open(descriptor, "wb"))
             if target.lower().endswith(".gz"):
                 file = held.enter_context(gzip.GzipFile(path.stem, "wb", compresslevel=4, fileobj=file))
             yield file

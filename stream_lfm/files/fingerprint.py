@@ -1,61 +1,173 @@
-"""A hash of what a file's rows say, so that its name, format and compression do not matter."""
+"""Hashes of what a file's rows say, so that its name, format and compression do not matter."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Sequence
 from itertools import repeat
+from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.events.rules import Draft
+from stream_lfm.events.batch import EventBatch
+from stream_lfm.events.rules import Draft, microseconds
+from stream_lfm.events.types import UNTYPED, EventTypes
 
-_HEAD_ROWS = 20
+HEAD_ROWS = 20
+_SAMPLE_ROWS = 1024
+_END_ROWS = 32
+_FILTER_MASK = np.uint64((1 << 22) - 1)
+
+Hashes = NDArray[np.uint64]
+
+
+class Marks(NamedTuple):
+    """What to look for in a file, from the files that were loaded before."""
+
+    rows: Sequence[int] = ()  # their lengths
+    hashes: Hashes = np.empty(0, np.uint64)  # sampled rows, sorted and distinct
+    format_1: bool = False  # whether any was noted with weights in place of its types
 
 
 class Fingerprint:
-    """Hashes rows in order, and keeps the hash of the first N rows for each N in `marks`."""
+    """A digest of the rows in order, and a sample of them that does not depend on their order.
 
-    def __init__(self, marks: Iterable[int]) -> None:
-        self._hash = hashlib.sha256()
-        self._marks = sorted(set(marks), reverse=True)
+    A row's hash is odd if an equal row must be the same event: it is implicit, with a time or an event id.
+    """
+
+    def __init__(self, marks: Marks, types: EventTypes, implicit: bool, format_1_ids: bool) -> None:
+        self._types, self._implicit, self._format_1_ids = types, implicit, format_1_ids
+        self._hashes = [hashlib.sha256() for _ in range(1 + marks.format_1)]
+        self._marks = sorted(set(marks.rows) - {0}, reverse=True)
         self._first_pairs: list[int] = []
-        self.rows = 0
-        self.prefixes: dict[int, str] = {}
+        self._wanted, self._filter = marks.hashes, np.zeros(int(_FILTER_MASK) + 1, np.bool_)
+        self._filter[marks.hashes & _FILTER_MASK] = True
+        self._found_at = np.full(len(marks.hashes), -1)
+        self._ends: dict[str, tuple[Hashes, NDArray[np.float64]]] = {}
+        self._examples: list[EventBatch] = []
+        self.rows = self.untimed_rows = self.rows_without_id = 0
+        self.prefixes: dict[int, set[str]] = {}  # the digests of the first N rows, for each N in the marks
 
     @property
     def digest(self) -> str:
-        return self._hash.hexdigest()[:32]
+        return self._hashes[0].hexdigest()[:32]
 
     @property
-    def head(self) -> str | None:
+    def head(self) -> str:
         """A hash of the first users and items. Files that share it are taken for versions of one."""
-        if len(self._first_pairs) < _HEAD_ROWS:
-            return None
         return hashlib.sha256(repr(self._first_pairs).encode()).hexdigest()[:32]
 
-    def add(self, draft: Draft) -> None:
+    def ends(self, which: str) -> Hashes:
+        """The hashes of the "first", "last", "earliest" or "latest" rows, or of the "smallest" hashes."""
+        return self._ends[which][0] if self._ends else np.empty(0, np.uint64)
+
+    @property
+    def sample(self) -> Hashes:
+        return np.unique(
+            np.concatenate(
+                [self.ends(which) for which in ("smallest", "first", "last", "earliest", "latest")]
+            )
+        )
+
+    def examples(self, start: int) -> EventBatch:
+        """The sampled rows from a position on. Without a rating, `value` is NaN."""
+        rows = EventBatch.join(self._examples)
+        return rows.take(np.flatnonzero(rows.position >= start))
+
+    def found(self, hashes: Hashes, start: int) -> NDArray[np.bool_]:
+        """Which of these hashes of the marks belong to a row from a position on."""
+        at = self._wanted.searchsorted(hashes).clip(max=len(self._wanted) - 1)
+        return (
+            (self._wanted[at] == hashes) & (self._found_at[at] >= start) if len(self._wanted) else hashes < 0
+        )
+
+    def add(self, draft: Draft, good: NDArray[np.bool_] | None) -> None:
+        """Bad rows count towards the digest only."""
         words = np.empty((len(draft.op), 4), np.uint64)
         words[:, 0] = _checksums(draft.user_ids)[draft.user] << 32 | _checksums(draft.item_ids)[draft.item]
-        self._first_pairs += words[: _HEAD_ROWS - len(self._first_pairs), 0].tolist()
-        words[:, 1] = np.where(np.isnan(draft.rating), np.inf, draft.rating).view(np.uint64)
-        words[:, 2] = np.where(np.isnan(draft.timestamp), np.inf, draft.timestamp).view(np.uint64)
-        words[:, 3] = draft.op
-        for extras in (draft.event_ids, draft.details):
-            words[list(extras), 3] ^= _checksums(list(map(repr, extras.values())))[:-1] << 8
-        while self._marks and self._marks[-1] <= self.rows + len(words):
-            count = self._marks.pop() - self.rows
-            self._update(words[:count])
-            self.prefixes[self.rows] = self.digest
-            words = words[count:]
-        self._update(words)
+        self._first_pairs += words[: HEAD_ROWS - len(self._first_pairs), 0].tolist()
+        words[:, 1], words[:, 2], words[:, 3] = _bits(draft.rating), _bits(draft.timestamp), draft.op
+        details = {row: repr(d).replace(", attributes=None", "") for row, d in draft.details.items()}
+        _mix_in(words, details)
+        versions = [words, words.copy()] if len(self._hashes) > 1 else [words]
+        for extras in (draft.event_ids, draft.into, draft.impressions):
+            _mix_in(words, {row: repr(value) for row, value in extras.items()})
+        if draft.type_names:
+            words[:, 3] ^= _checksums(draft.type_names)[draft.type] << 32
+        for old in versions[1:]:
+            _mix_in(old, {row: repr(text) for row, text in draft.event_ids.items() if self._format_1_ids})
+            meanings = [*(self._types.get(name) or UNTYPED for name in draft.type_names), UNTYPED]
+            weights = np.array([np.nan if m.uses_quantity else m.weight for m in meanings])[draft.type]
+            old[:, 1] = np.where(np.isnan(weights), old[:, 1], _bits(weights))
+        self._sample(draft, words, np.arange(len(words)) if good is None else np.flatnonzero(good))
+        done = 0
+        while done < len(words):
+            count = min([len(words) - done, *(mark - self.rows for mark in self._marks[-1:])])
+            for digest, version in zip(self._hashes, versions, strict=True):
+                digest.update(version[done : done + count].ravel().data)
+            done, self.rows = done + count, self.rows + count
+            if self._marks and self._marks[-1] == self.rows:
+                self.prefixes[self._marks.pop()] = {digest.hexdigest()[:32] for digest in self._hashes}
 
-    def _update(self, words: NDArray[np.uint64]) -> None:
-        self._hash.update(words.ravel().data)
-        self.rows += len(words)
+    def _sample(self, draft: Draft, words: NDArray[np.uint64], rows: NDArray[np.intp]) -> None:
+        if not len(rows):
+            return
+        time = microseconds(draft.timestamp)
+        timed, has_id = ~np.isnan(time), np.zeros(len(time), np.bool_)
+        has_id[list(draft.event_ids)] = True
+        # The time tells implicit events apart, and the value tells ratings apart.
+        hashes = _mixed(
+            _mixed(words[:, 0]) + words[:, 3] + _mixed(_bits(time) if self._implicit else words[:, 1])
+        )
+        hashes = ((hashes & ~np.uint64(1)) | ((timed | has_id) & self._implicit))[rows]
+        self.untimed_rows += int((~timed[rows]).sum())
+        self.rows_without_id += int((~has_id[rows]).sum())
+        likely = np.flatnonzero(self._filter[hashes & _FILTER_MASK]) if len(self._wanted) else rows[:0]
+        at = self._wanted.searchsorted(hashes[likely]).clip(max=len(self._wanted) - 1)
+        hit = self._wanted[at] == hashes[likely]
+        np.maximum.at(self._found_at, at[hit], draft.position[rows[likely[hit]]])
+        place, when = draft.position[rows].astype(np.float64), np.nan_to_num(time[rows])
+        orders = {"smallest": (hashes >> 11).astype(np.float64), "first": place, "last": -place}
+        chosen = []
+        for which, order in (orders | {"earliest": when, "latest": -when}).items():
+            most = _SAMPLE_ROWS if which == "smallest" else _END_ROWS
+            kept, kept_order = self._ends.get(which, (hashes[:0], order[:0]))
+            best = np.flatnonzero(order < kept_order[-1]) if len(kept) == most else np.arange(len(order))
+            best = best[np.argpartition(order[best], most)[:most]] if len(best) > most else best
+            kept, kept_order = np.append(kept, hashes[best]), np.append(kept_order, order[best])
+            first = np.argsort(kept_order, kind="stable")[:most]
+            self._ends[which] = kept[first], kept_order[first]
+            chosen.append(rows[best])
+        batch = EventBatch(
+            draft.user_ids,
+            draft.item_ids,
+            draft.op,
+            draft.user,
+            draft.item,
+            draft.rating,
+            np.nan_to_num(time).clip(0, 1e18).astype(np.int64),
+            draft.position,
+            type_names=draft.type_names,
+            type=draft.type,
+            timed=timed,
+        )
+        self._examples.append(batch.take(np.unique(np.concatenate(chosen))))
 
 
-def _checksums(texts: list[str]) -> NDArray[np.uint64]:
-    """With one more at the end, for the index -1."""
+def _bits(numbers: NDArray[np.float64]) -> Hashes:
+    return np.where(np.isnan(numbers), np.inf, numbers).view(np.uint64)
+
+
+def _mixed(words: Hashes) -> Hashes:
+    words = (words ^ (words >> 32)) * np.uint64(0x9E3779B97F4A7C15)
+    return (words ^ (words >> 29)) * np.uint64(0xBF58476D1CE4E5B9)
+
+
+def _mix_in(words: NDArray[np.uint64], texts: dict[int, str]) -> None:
+    words[list(texts), 3] ^= _checksums(list(texts.values()))[:-1] << 8
+
+
+def _checksums(texts: list[str]) -> Hashes:
+    """With a 0 at the end, for the index -1."""
     encoded = map(str.encode, [*texts, ""], repeat("utf-8"), repeat("surrogatepass"))
     return np.fromiter(map(crc32, encoded), np.uint64, len(texts) + 1)

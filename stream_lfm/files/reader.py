@@ -1,37 +1,85 @@
 """The one reader of ratings and catalogue files. It reads a file through before it hands out any of it."""
 
+import shutil
+import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.errors import InputError
-from stream_lfm.events.batch import EventBatch, Span
+from stream_lfm.events.batch import EventBatch, Reject, Span
 from stream_lfm.events.rules import Draft, Rules
-from stream_lfm.files.bad_rows import BadRows
-from stream_lfm.files.columns import Wanted
-from stream_lfm.files.dates import date_order
-from stream_lfm.files.drafts import Drafter, timestamps_of
-from stream_lfm.files.fingerprint import Fingerprint
+from stream_lfm.events.types import EventTypes, GivenTypes
+from stream_lfm.events.values import date_order, decimal_mark
+from stream_lfm.files.columns import ATTRIBUTE, Wanted
+from stream_lfm.files.drafts import Drafter, Unsettled, timestamps_of
+from stream_lfm.files.export import csv_cell, private_file
+from stream_lfm.files.fingerprint import Fingerprint, Marks
 from stream_lfm.files.formats import open_table, source_name
-from stream_lfm.files.numbers import Ambiguous, decimal_mark
 from stream_lfm.files.options import FileOptions
 from stream_lfm.files.table import Chunk, coded
 from stream_lfm.settings.fields import FieldSettings
 
+_FEW_IDS, _MANY_ROWS = 5, 10_000  # a column with so few values in so many rows holds no ids
+_EXAMPLES_OF_A_KIND = 3
+_reason_cell = lru_cache(maxsize=256)(csv_cell)
 _KEPT_ROWS = 1_500_000  # a file with more is parsed a second time, so that memory stays level
 
-Fallback = Callable[[NDArray[np.int64]], NDArray[np.int64]]  # a time for each position
+Fallback = Callable[[Draft], NDArray[np.int64]]  # a time for each row
+
+
+class BadRows:
+    """Counts the rows that were set aside, and keeps them until they are saved."""
+
+    def __init__(self, unit: str) -> None:
+        self.unit = unit
+        self.kinds: Counter[str] = Counter()
+        self.examples: list[Reject] = []
+        self._spool = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
+        self._spool.write(f"{unit},reason,text\n".encode())
+
+    def __len__(self) -> int:
+        return self.kinds.total()
+
+    def add(self, rejects: list[Reject]) -> None:
+        """Each position is a place in the file, in `unit`s."""
+        for reject in sorted(rejects):
+            self.kinds[reject.kind] += 1
+            if self.kinds[reject.kind] <= _EXAMPLES_OF_A_KIND:
+                self.examples.append(reject)
+            row = f"{reject.position},{_reason_cell(reject.reason)},{csv_cell(reject.raw.decode())}\n"
+            self._spool.write(row.encode())
+
+    def describe(self) -> list[str]:
+        lines = [f"{self.unit} {reject.position}: {reject.reason}" for reject in self.examples]
+        if more := len(self) - len(lines):
+            counts = ", ".join(
+                f"{count:,} {kind.replace('_', ' ')}" for kind, count in self.kinds.most_common()
+            )
+            lines.append(f"and {more:,} more (in all: {counts})")
+        return lines
+
+    def save(self, path: Path) -> None:
+        self._spool.seek(0)
+        with private_file(str(path)) as file:
+            shutil.copyfileobj(self._spool, file)
+
+    def close(self) -> None:
+        self._spool.close()
 
 
 class EventFile:
-    """A path, `-` for standard input, or a data frame. Raises InputError unless most of it is good.
+    """A file, a folder, a list of them, `-` for standard input, or a data frame. Most of it must be good.
 
-    `marks` are row counts at which the fingerprint is kept, to recognise a file that has grown.
+    `marks` say what to compare with files that were loaded before. `event_types` are the namespace's.
     """
 
     def __init__(
@@ -42,19 +90,20 @@ class EventFile:
         options: FileOptions | None = None,
         *,
         catalogue: bool = False,
-        marks: Iterable[int] = (),
+        marks: Marks | None = None,
+        event_types: GivenTypes = None,
     ) -> None:
         options = options or FileOptions()
         self.name = source_name(source)
-        self._rules = Rules(settings, feedback)
-        self._drafter = Drafter(settings, options, catalogue)
-        self._catalogue = catalogue
+        self._wanted = Wanted(
+            settings, feedback, EventTypes.of(event_types, settings.event_types), options, catalogue
+        )
+        self._rules = Rules(settings, feedback, self._wanted.types)
+        self._drafter = Drafter(self._wanted, options)
         with ExitStack() as held:
             try:
-                self._table = open_table(
-                    source, Wanted(settings, feedback, options.columns, catalogue), options, held
-                )
-                self._survey(list(marks), held)
+                self._table = open_table(source, self._wanted, options, held)
+                self._survey(marks or Marks(), held)
             except InputError as error:
                 raise InputError(f"{self.name}: {error}") from None
             self._held = held.pop_all()
@@ -70,13 +119,21 @@ class EventFile:
         """How the file was read."""
         table, times = self._table, self._drafter.times
         details = [table.format]
-        if self._drafter.ratings.decimal == ",":
+        if self._drafter.decimal == ",":
             details.append("decimal commas")
         if times.style:
             details.append(f"{times.style} dates")
         return {
             "format": ", ".join(details),
-            "columns": {field: table.names[index] for field, index in table.columns.items()},
+            "columns": {
+                field: table.names[index]
+                for field, index in table.columns.items()
+                if not field.startswith(ATTRIBUTE)
+            },
+            "attributes": [
+                field.removeprefix(ATTRIBUTE) for field in table.columns if field.startswith(ATTRIBUTE)
+            ],
+            "left_out": list(self._drafter.left_out.values()),
             "unused": [
                 name for at, name in enumerate(table.names) if name and at not in table.columns.values()
             ],
@@ -89,13 +146,17 @@ class EventFile:
         """
         now_us = time.time_ns() // 1000 if now_us is None else now_us
         total, source, end = self.fingerprint.rows, f"file:{self.fingerprint.digest}", 0
+        ops_before = 0
         for draft in self._kept if total <= _KEPT_ROWS else (draft for _, draft in self._drafts()):
-            fallback = now_us(draft.position) if callable(now_us) else now_us
+            fallback = now_us(draft) if callable(now_us) else now_us
+            if not self._wanted.catalogue and (ops_before or draft.op.any()):
+                fallback = fallback + ops_before + draft.ops_before()
+                ops_before += np.count_nonzero(draft.op)
             batch = self._rules.check(draft, fallback, raw=None)
             start, end = end, end + len(draft.op)
             if end > total:  # rows added since the survey wait for the next load
                 batch, end = batch.take(np.flatnonzero(batch.position < total)), total
-            batch.span = None if self._catalogue else Span(source, start, end)
+            batch.span = None if self._wanted.catalogue else Span(source, start, end)
             if start < end:
                 yield batch
             if end == total:
@@ -117,9 +178,12 @@ class EventFile:
                 yield chunk, self._drafter.draft(chunk, start)
                 start += len(chunk.lines)
 
-    def _survey(self, marks: list[int], held: ExitStack) -> None:
+    def _survey(self, marks: Marks, held: ExitStack) -> None:
         self.good_rows = self.ignored_rows = 0
-        self.fingerprint = Fingerprint(marks)
+        self.fingerprint = Fingerprint(
+            marks, self._wanted.types, self._wanted.implicit, self._wanted.reads_ids(self._table.format)
+        )
+        ids: dict[str, set[str]] = {field: set() for field in self._table.guessed & {"user", "item"}}
         self._kept: list[Draft] = []
         self.bad_rows = BadRows(self._table.unit)
         held.callback(self.bad_rows.close)
@@ -132,16 +196,28 @@ class EventFile:
                 placed = [
                     reject._replace(position=line) for reject, line in zip(batch.rejects, lines, strict=True)
                 ]
-                self.bad_rows.add(chunk.broken + placed)
-                self.fingerprint.add(draft)
+                where = f"{chunk.part}: " if chunk.part else ""
+                self.bad_rows.add(
+                    [bad._replace(reason=where + bad.reason) for bad in chunk.broken + placed]
+                    if where
+                    else chunk.broken + placed
+                )
+                good = np.isin(draft.position, batch.position) if batch.op is not draft.op else None
+                self.fingerprint.add(draft, good)
+                for field, found in ids.items():
+                    found.update((batch.user_ids if field == "user" else batch.item_ids)[: _FEW_IDS + 1])
                 self._kept = [*self._kept, draft] if self.fingerprint.rows <= _KEPT_ROWS else []
-                self.good_rows += len(batch)
+                self.good_rows += len(batch) if good is None else int(good.sum())
                 self.ignored_rows += len(draft.ignored)
-        except Ambiguous as ambiguous:
-            self._settle(ambiguous.args[0])
+        except Unsettled as unsettled:
+            self._settle(unsettled.args[0])
             return self._survey(marks, held)
         if len(self.bad_rows) > self.good_rows + self.ignored_rows:
             raise InputError(self._mostly_bad())
+        for field, found in ids.items():
+            if len(found) <= _FEW_IDS and self.good_rows >= _MANY_ROWS and not self._wanted.catalogue:
+                cause = f"has only {len(found)} different values in {self.good_rows:,} rows"
+                raise self._wanted.doubt(field, cause, self._table.names, self._table.columns)
 
     def _settle(self, question: str) -> None:
         """Let the whole column say how to read a value that could be read in two ways."""
@@ -153,7 +229,7 @@ class EventFile:
             proofs, unsure = self._evidence(lambda chunk: chunk.cells["rating"], decimal_mark)
             ask = "whether a comma is the decimal mark. Use --decimal , or --decimal ."
             mixed = len(proofs) > 1 and not unsure  # 4,5 beside 3.5 leaves no doubt about either
-            self._drafter.ratings.decimal = "," if mixed else _answer(proofs, unsure, ask) or "."
+            self._drafter.decimal = "," if mixed else _answer(proofs, unsure, ask) or "."
 
     def _evidence(
         self, column_of: Callable[[Chunk], Any], proves: Callable[[Any], str | None]
@@ -161,6 +237,8 @@ class EventFile:
         """An example for each answer that some value proves, and one of a value that needs an answer."""
         examples: dict[str, str] = {}
         for chunk in self._table.chunks():
+            if ("timestamp" if proves is date_order else "rating") not in chunk.cells:
+                continue
             values, codes = coded(column_of(chunk))
             for code, answer in enumerate(map(proves, values)):
                 if answer and answer not in examples:

@@ -1,4 +1,4 @@
-"""What every format is turned into: chunks of cells, by field."""
+"""What every format is turned into: chunks of cells, by field; and reading a column of them at once."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stream_lfm.events.batch import Reject
-from stream_lfm.events.values import Refusal
+from stream_lfm.events.values import NUMBER, Refusal
 
 
 class Coded(NamedTuple):
@@ -28,12 +29,15 @@ class Chunk:
     lines: NDArray[np.int64]  # where each row is in the file, from 1
     raw: Callable[[int], bytes]
     broken: list[Reject] = field(default_factory=list)  # lines that gave no row
+    untyped: bool = False  # every cell is text, as in CSV
+    part: str | None = None  # which of several files it is from
 
 
 class Table(Protocol):
     unit: str  # what `Chunk.lines` counts
     names: list[str]
     columns: dict[str, int]  # field -> index into names
+    guessed: set[str]  # the fields that only their place identified
 
     @property
     def format(self) -> str: ...
@@ -97,3 +101,64 @@ def read_each(
         for row, code in zip(at.tolist(), column.codes[at].tolist(), strict=True):
             faults.setdefault(row, refused[code])
     return results
+
+
+def is_text(column: Column) -> bool:
+    return not isinstance(column, Coded) and column.type in (pa.string(), pa.large_string())
+
+
+def valid_or_nan(floats: Column) -> NDArray[np.float64]:
+    values = as_numpy(floats, np.float64)
+    if floats.null_count:
+        return np.where(as_numpy(floats.is_valid().cast(pa.int8()), np.bool_), values, np.nan)
+    return values
+
+
+def read_numbers(
+    column: Column, read: Callable[[Any], float | None], faults: dict[int, Refusal], plain: bool = True
+) -> NDArray[np.float64]:
+    """Plain finite numbers are converted in bulk, and `read` takes the other values. Missing is NaN."""
+    if isinstance(column, Coded):
+        if plain and set(map(type, column.values)) <= {int, float}:
+            try:
+                numbers = np.array(column.values, np.float64)
+                if np.isfinite(numbers).all():
+                    return numbers[column.codes]
+            except OverflowError:
+                pass
+    elif plain and (converted := _plain_numbers(column)) is not None:
+        return fill_in(converted, column, read, faults)
+    column = coded(column)
+    return np.array(read_each(column, read, faults), np.float64)[column.codes]
+
+
+def fill_in(
+    numbers: NDArray[np.float64],
+    column: Column,
+    read: Callable[[Any], float | None],
+    faults: dict[int, Refusal],
+) -> NDArray[np.float64]:
+    """`read` the rows of a column for which a bulk conversion gave no finite number."""
+    others = np.flatnonzero(~np.isfinite(numbers))
+    if len(others):
+        their_faults: dict[int, Refusal] = {}
+        numbers = numbers.copy()
+        numbers[others] = read_numbers(take(column, others), read, their_faults, plain=False)
+        for row, fault in their_faults.items():
+            faults.setdefault(int(others[row]), fault)
+    return numbers
+
+
+def _plain_numbers(column: Column) -> NDArray[np.float64] | None:
+    if column.type == pa.float32():
+        column = column.cast(pa.string())  # 4.1 stays 4.1, not 4.099999904
+    if is_text(column):
+        try:
+            column.slice(0, 1000).cast(pa.float64())  # a failing cast is slow, so try a few first
+            return valid_or_nan(column.cast(pa.float64()))
+        except pa.ArrowInvalid:
+            found = pc.extract_regex(column, rf"^\s*(?P<number>{NUMBER})\s*$")
+            return valid_or_nan(found.flatten()[0].cast(pa.float64()))
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return valid_or_nan(column.cast(pa.float64(), safe=False))
+    return None

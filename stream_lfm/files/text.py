@@ -1,20 +1,41 @@
-"""A file's text in blocks of bounded size, with every line end as a line feed."""
+"""A file's text in blocks of bounded size, and the JSON records in it."""
 
 import codecs
 import gzip
 import io
+import json
+import re
 import zlib
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
 
 from stream_lfm.errors import InputError, UsageError
+from stream_lfm.events.batch import Reject
+from stream_lfm.events.mapping import FieldPath, debezium_change, leaf_paths, spread
+from stream_lfm.events.payload import read_json_object
+from stream_lfm.events.values import Refusal
+from stream_lfm.files.columns import STANDARD_FIELDS, Wanted
+from stream_lfm.files.table import Chunk, from_python
 
 BLOCK_BYTES = 16 << 20
 MAX_LINE_LENGTH = 16 << 20
 _SAMPLE_BYTES = 256 << 10
+_CHUNK_RECORDS = 100_000
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+_skip_punctuation = re.compile(r"[\s,\[\]]*").match
+
+# Where it is, its text, and its fields or why it has none.
+_Record = tuple[int, str, Any]
 
 
 class Text:
+    """Every line end comes out as a line feed."""
+
     def __init__(self, path: Path, encoding: str | None) -> None:
         self._path = path
         self._encoding = encoding or "utf-8"
@@ -77,3 +98,175 @@ class Text:
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
                 raise InputError(f"the gzip data is damaged or cut short: {error}") from None
         yield b""
+
+
+def is_json_lines(sample: list[str]) -> bool:
+    lines = [line.strip() for line in sample[:300] if line.strip()]
+    objects = sum(line[0] == "{" and line.rstrip(",")[-1] == "}" for line in lines)
+    return objects >= len(lines) / 2 and lines[0][0] != "["
+
+
+def is_json(sample: list[str]) -> bool:
+    return is_json_lines(sample) or bool(re.match(r'\s*(\[\s*[{\]]|\{\s*")', "".join(sample[:300])))
+
+
+class JsonTable:
+    def __init__(self, text: Text, sample: list[str], wanted: Wanted) -> None:
+        self._text = text
+        by_line = is_json_lines(sample)
+        self.format, self.unit = ("JSON Lines", "line") if by_line else ("JSON", "record")
+        self.guessed: set[str] = set()
+        self._records = self._lines if by_line else self._stream
+        first = list(islice(self._records(), 2000))
+        if len(first) == 1 and (rows := _unpacked(first[0][2])):
+            self.format, self.unit = "JSON", "record"
+            self._records = lambda: (
+                (at, json.dumps(row, default=str), row) for at, row in enumerate(rows, 1)
+            )
+            first = list(islice(self._records(), 2000))
+        self._events: Any = None  # turns one record into several
+        if not wanted.catalogue and any(isinstance(r[2], dict) and debezium_change(r[2]) for r in first):
+            self.format, self._events = "Debezium's " + self.format, wanted.debezium().events
+        first = self._spread(first)
+        documents = [fields for _, _, fields in first if isinstance(fields, dict)]
+        if not documents:
+            raise InputError(f"{self.unit} {first[0][0]}: {first[0][2]}" if first else "it holds no records")
+        paths = [path for document in documents for path in leaf_paths(document)]
+        self.names = list(dict.fromkeys(sorted(paths, key=lambda path: "before" in path.split("."))))
+        self.names += [
+            path
+            for path in wanted.paths
+            if path not in self.names and any(map(FieldPath(path).find, documents))
+        ]
+        is_standard = bool(self._events) or any(
+            "op" in d and d.keys() <= set(STANDARD_FIELDS) for d in documents
+        )
+        if is_standard and not wanted.catalogue:  # the first records may all lack a field
+            self.names += [name for name in ("user", "item") if name not in self.names]
+        self.columns = wanted.by_name(
+            self.names, lambda at: list(map(FieldPath(self.names[at]).find, documents[:300]))
+        )
+        self._paths = {field: self.names[index] for field, index in self.columns.items()}
+        if self._events:
+            self._paths = {field: field for field in STANDARD_FIELDS}
+        elif any("*" in path for path in self._paths.values()):
+            finders = {field: FieldPath(path).find for field, path in self._paths.items()}
+            self._events = lambda document: spread({field: find(document) for field, find in finders.items()})
+            self._paths = {field: field for field in finders}
+        elif self._paths.get("user") == "user" and self._paths.get("item") == "item":
+            # A field of the standard events may first appear far into the file.
+            self._paths = {field: field for field in STANDARD_FIELDS if wanted.looks_for(field)} | self._paths
+
+    def chunks(self) -> Iterator[Chunk]:
+        records = self._records()
+        while some := list(islice(records, _CHUNK_RECORDS)):
+            yield self._chunk(self._spread(some))
+
+    def _spread(self, records: list[_Record]) -> list[_Record]:
+        if not self._events:
+            return records
+        events: list[_Record] = []
+        for number, text, fields in records:
+            try:
+                events += [
+                    (number, text, e)
+                    for e in (self._events(fields) if isinstance(fields, dict) else [fields])
+                ]
+            except Refusal as refusal:
+                events.append((number, text, refusal.with_traceback(None)))
+        return events
+
+    def _chunk(self, records: list[_Record]) -> Chunk:
+        broken = [
+            Reject(number, fields.kind, fields.reason, text.encode())
+            for number, text, fields in records
+            if isinstance(fields, Refusal)
+        ]
+        if broken:
+            records = [record for record in records if not isinstance(record[2], Refusal)]
+        documents = [record[2] for record in records]
+        present = set().union(*documents)
+        cells = {}
+        for field, path in self._paths.items():
+            if "." in path or "|" in path:
+                cells[field] = from_python(list(map(FieldPath(path).find, documents)))
+            elif path in present or field in self.columns:
+                cells[field] = from_python([document.get(path) for document in documents])
+        lines = np.array([record[0] for record in records], np.int64)
+        return Chunk(cells, lines, lambda row: records[row][1].encode(), broken)
+
+    def _lines(self) -> Iterator[_Record]:
+        number = 0
+        for block in self._text.blocks():
+            for line in block.split("\n")[:-1]:
+                number += 1
+                try:
+                    yield number, line, _decode_object(line)
+                except (ValueError, RecursionError):
+                    if line.strip():
+                        yield number, line, _read_untidy(line)
+
+    def _stream(self) -> Iterator[_Record]:
+        # The standard library's decoder, unlike msgspec's, can stop at the end of one value.
+        decode = json.JSONDecoder(parse_constant=str).raw_decode
+        text, number, lines_before, closed, in_array = "", 0, 0, False, None
+        pieces = self._text.pieces()
+        while True:
+            piece = next(pieces, "")
+            text, at = text + piece, 0
+            in_array = text.lstrip()[:1] == "[" if in_array is None else in_array
+            while (gap := _skip_punctuation(text, at)) and gap.end() < len(text):
+                at, closed = gap.end(), False
+                try:
+                    value, end = decode(text, at)
+                except (ValueError, RecursionError) as error:
+                    if piece and len(text) - at <= MAX_LINE_LENGTH:
+                        break
+                    if piece:
+                        raise InputError(
+                            f"record {number + 1} has no end within {MAX_LINE_LENGTH:,} characters. Save "
+                            "a record for each row, as pandas does with to_json(orient='records')"
+                        ) from None
+                    line = lines_before + getattr(error, "lineno", text.count("\n", 0, at) + 1)
+                    cause = getattr(error, "msg", "a value is too large or too deeply nested")
+                    raise InputError(f"line {line}, record {number + 1} is not valid JSON: {cause}") from None
+                number += 1
+                not_object = Refusal("malformed", "a record must be one JSON object")
+                yield number, text[at:end], value if isinstance(value, dict) else not_object
+                at = end
+            else:
+                closed, at = closed or "]" in text[at:], len(text)
+            if not piece:
+                if in_array and not closed:
+                    raise InputError("the JSON array has no closing bracket, so the file may be cut short")
+                return
+            lines_before += text.count("\n", 0, at)
+            text = text[at:]
+
+
+def _unpacked(document: Any) -> list[dict[str, Any]] | None:
+    """The rows of a table that is saved as one object, in any of the ways that pandas has."""
+    if not isinstance(document, dict) or not document:
+        return None
+    rows, values = document.get("data"), list(document.values())
+    if isinstance(rows, list) and isinstance(names := document.get("columns"), list):
+        rows = [
+            dict(zip(map(str, names), row, strict=False)) if isinstance(row, list) else row for row in rows
+        ]
+    elif len(values) == 1 and isinstance(values[0], list):
+        rows = values[0]
+    elif all(isinstance(value, list) for value in values) and len(set(map(len, values))) == 1:
+        rows = [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    elif all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
+        if all(map(str.isdecimal, document)):
+            rows = values
+        elif all(map(str.isdecimal, values[0])):
+            rows = [{name: column[key] for name, column in document.items()} for key in values[0]]
+    return rows if isinstance(rows, list) and all(isinstance(row, dict) for row in rows) else None
+
+
+def _read_untidy(line: str) -> dict[str, Any] | Refusal:
+    try:
+        return read_json_object(line.strip().strip(",\ufeff").encode())
+    except Refusal as refusal:
+        return refusal.with_traceback(None)

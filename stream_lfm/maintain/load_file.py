@@ -1,23 +1,364 @@
-"""Loads a file or data frame so that each of its rows counts once, however often it is loaded."""
+"""Loading or publishing a file so that each of its rows counts once, however often that is done.
+
+Each load leaves a note with the file's fingerprint. The same file, or a grown one, resumes under the
+positions of the earlier load. An implicit file that shares rows with an earlier one in any other way is
+refused. Edited ratings are loaded, and those without a timestamp keep the time of their first load, so
+that they outrank no later rating, delete or forget.
+"""
 
 import time
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
 
-from stream_lfm.events.batch import EventBatch
-from stream_lfm.files.loads import Loads
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_lfm.errors import InputError
+from stream_lfm.events.batch import EventBatch, Op, Span
+from stream_lfm.events.rules import Draft
+from stream_lfm.files.export import private_file
+from stream_lfm.files.fingerprint import HEAD_ROWS, Fingerprint, Marks
 from stream_lfm.files.reader import EventFile
+from stream_lfm.store.layout import Side, keys_of
 from stream_lfm.store.store import Store
 
+_NOTE_PREFIX = "load:"
+_USERS_PER_READ = 2_000
+_SHARED = 0.5  # files that share this much of their rows are versions of one
 
-def file_marks(store: Store) -> list[int]:
+
+class Load(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One load of one file. Format 1 noted only the fields without a default."""
+
+    digest: str
+    rows: int
+    good_rows: int
+    head: str | None
+    time: int  # given to rows without a timestamp, also when the load is resumed
+    grown_from: str | None  # the digest of a loaded file that this one starts with
+    sample: bytes | None = None  # hashes of some rows
+    first: bytes = b""  # those of the first rows
+    last: bytes = b""  # those of the last rows, backwards
+    version_of: tuple[str, ...] = ()  # the earlier loads with which it shares rows
+    earlier_times: tuple[int, ...] = ()  # theirs, ascending
+    again: bool = False
+    topic: str | None = None  # set if it was published
+    unfinished: bool = False  # a publish that has not ended
+
+
+class Notes(Protocol):
+    def notes(self) -> dict[str, str]: ...
+
+    def note(self, name: str, text: str, *, replace: bool = True) -> None: ...
+
+
+class NotesFile:
+    """Keeps the notes of a `publish` that has no Redis."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def notes(self) -> dict[str, str]:
+        return msgspec.json.decode(self._path.read_bytes()) if self._path.exists() else {}
+
+    def note(self, name: str, text: str, *, replace: bool = True) -> None:
+        notes = self.notes() | {name: text} if replace else {name: text} | self.notes()
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with private_file(str(self._path)) as file:
+            file.write(msgspec.json.encode(notes))
+
+
+class Loads:
+    """The files that a namespace has seen. `topic` is given where a file is published, not loaded."""
+
+    def __init__(
+        self,
+        notes: Notes,
+        store: Store | None,
+        feedback: str,
+        event_id_memory: float,
+        topic: str | None = None,
+    ) -> None:
+        self._notes, self._store, self._topic = notes, store, topic
+        self._adds_up, self._event_id_memory = feedback == "implicit", event_id_memory
+        self._read()
+
+    @classmethod
+    def of(cls, store: Store, topic: str | None = None) -> "Loads":
+        return cls(store.sources, store, store.feedback, store.settings.event_id_memory, topic)
+
+    @property
+    def marks(self) -> Marks:
+        """What to open a file with, so that it can be compared with these."""
+        loads = self._by_digest.values()
+        hashes = np.unique(_hashes(b"".join(load.sample or b"" for load in loads)))
+        return Marks([load.rows for load in loads], hashes, any(load.sample is None for load in loads))
+
+    def to_load(self, file: EventFile, again: bool) -> Iterator[EventBatch]:
+        """Note the load, and give the rows under the positions at which the store applies each once."""
+        load = self._describe(file, again)
+        self._save(load)
+        return self._batches(file, self._by_digest[load.digest])  # another load of it may have come first
+
+    def to_publish(self, file: EventFile, again: bool) -> Iterator[EventBatch]:
+        """Give the rows that the topic needs. Call `published` once Kafka has them all."""
+        load = self._describe(file, again)
+        is_new = load is not self._by_digest.get(load.digest)
+        self._publishing = load
+        self._save(msgspec.structs.replace(load, unfinished=True) if is_new else load)
+        sources = {_source(load)} if is_new else set()
+        batches = self._batches(file, load)
+        return (
+            batch for batch in batches if not self._adds_up or (batch.span and batch.span.source in sources)
+        )
+
+    def published(self) -> None:
+        self._save(msgspec.structs.replace(self._publishing, unfinished=False))
+
+    def _read(self) -> None:
+        texts = (text for name, text in self._notes.notes().items() if name.startswith(_NOTE_PREFIX))
+        loads = sorted((msgspec.json.decode(text, type=Load) for text in texts), key=lambda load: load.time)
+        self._by_digest = {load.digest: load for load in loads}
+
+    def _save(self, load: Load) -> None:
+        if load != self._by_digest.get(load.digest):
+            text = msgspec.json.encode(load).decode()
+            self._notes.note(_NOTE_PREFIX + load.digest, text, replace=load.digest in self._by_digest)
+            self._read()
+
+    def _parts(self, load: Load) -> list[Load]:
+        """A load, then the shorter and shorter ones that it grew from."""
+        parts = [load]
+        while parts[-1].grown_from:
+            parts.append(self._by_digest[parts[-1].grown_from])
+        return parts
+
+    def _was_edited(self, load: Load) -> bool:
+        """Whether another version has since replaced ratings of this one."""
+        digests = {part.digest for part in self._parts(load)}
+        later = (other for other in self._by_digest.values() if other.time > load.time)
+        return not self._adds_up and any(not digests.isdisjoint(other.version_of) for other in later)
+
+    def _describe(self, file: EventFile, again: bool) -> Load:
+        """The earlier load of the same rows, or a new one. Raises InputError if rows would count twice."""
+        self._read()
+        rows, earlier = file.fingerprint, list(self._by_digest.values())
+        starts = [load for load in earlier if load.digest in rows.prefixes.get(load.rows, ())]
+        same = [load for load in starts if load.rows == rows.rows]
+        start = max(
+            (load for load in starts if not self._was_edited(load)),
+            key=lambda load: (load.rows, load.time),
+            default=None,
+        )
+        # With more good rows than before, the settings now let in some that were set aside.
+        if again or (start and start in same and file.good_rows > start.good_rows):
+            start = None
+        if start and self._adds_up:
+            self._refuse_other_way(file, start)
+        if start and start in same:
+            return start
+        own = self._parts(start) if start else []
+        position = start.rows if start else 0
+        heads = [
+            load
+            for load in earlier
+            if load.head == rows.head and (load.rows >= HEAD_ROWS or not self._adds_up)
+        ]
+        versions = [
+            load
+            for load in earlier
+            if load not in own and not load.unfinished and _shares_rows(rows, load, position)
+        ]
+        versions += [load for load in starts if not start] + [
+            load for load in heads[-1:] if not start or (self._adds_up and load not in starts)
+        ]
+        stored_times = self._times_in_store(rows, position, own) if not versions else set()
+        if (
+            self._adds_up
+            and not again
+            and (versions or stored_times)
+            and not self._ids_settle(rows, versions)
+        ):
+            where = (
+                f"a file of {versions[0].rows:,} rows that was loaded or published before"
+                if versions
+                else "the store"
+            )
+            raise InputError(
+                f"{file.name} shares rows with {where}, or is such a file read with other settings, so they "
+                "would count twice. Give a file of only the new rows, or use --again to add all of this one"
+            )
+        versions += [load for load in earlier if load.time in stored_times]
+        parts = [part for load in versions for part in self._parts(load)]
+        times = {when for part in parts for when in part.earlier_times}
+        times |= {part.time for part in parts if part.again or not part.earlier_times}
+        return Load(
+            rows.digest,
+            rows.rows,
+            file.good_rows,
+            rows.head,
+            time.time_ns() // 1000,
+            start.digest if start else None,
+            *(hashes.tobytes() for hashes in (rows.sample, rows.ends("first"), rows.ends("last"))),
+            tuple(dict.fromkeys(part.digest for part in parts)),
+            tuple(sorted(times)) if rows.untimed_rows else (),
+            again,
+            self._topic,
+        )
+
+    def _refuse_other_way(self, file: EventFile, start: Load) -> None:
+        """Kafka's offsets and a file's positions know nothing of each other."""
+        for part in self._parts(start):
+            if part.unfinished or part.topic != self._topic:
+                how = (
+                    "partly published"
+                    if part.unfinished
+                    else f"published to {part.topic}"
+                    if part.topic
+                    else "loaded"
+                )
+                raise InputError(
+                    f"the first {part.rows:,} rows of {file.name} were {how} before, so they would "
+                    "count twice. Give a file of only the missing rows, or use --again to add all of this one"
+                )
+
+    def _ids_settle(self, rows: Fingerprint, versions: list[Load]) -> bool:
+        """Whether the store will know the shared rows by their event ids, with time to spare for the load."""
+        oldest = (time.time() - 0.9 * self._event_id_memory) * 1e6
+        parts = [part for load in versions for part in self._parts(load)]
+        return (
+            not rows.rows_without_id
+            and bool(parts)
+            and all(part.time > oldest and _shares_rows(rows, part, 0) for part in parts)
+        )
+
+    def _times_in_store(self, rows: Fingerprint, position: int, own: list[Load]) -> set[int]:
+        """The times at which the store already holds sampled rows.
+
+        This finds what the notes cannot: a small part of a large file, and files that format 1 noted.
+        """
+        if not self._store or not (self._adds_up or rows.untimed_rows):
+            return set()
+        examples = rows.examples(position)
+        examples = examples.take(np.flatnonzero(examples.op == Op.RATE))
+        times, values = _stored(
+            self._store, examples.user_ids, examples.user, examples.item_ids, examples.item
+        )
+        if self._adds_up and not own and (repeated := examples.timed & (times == examples.time)).any():
+            return set(times[repeated].tolist())
+        loaded = [load.time for load in self._by_digest.values() if load not in own]
+        repeated = ~examples.timed & np.isin(times, loaded) & (self._adds_up | (values == examples.value))
+        return set(times[repeated].tolist()) if repeated.sum() >= _SHARED * len(examples) else set()
+
+    def _batches(self, file: EventFile, load: Load) -> Iterator[EventBatch]:
+        """The rows that a file shares with one that it grew from go under that file's name."""
+        parts, first = self._parts(load), 0
+        for batch in file.batches(lambda draft: self._times(draft, load)):
+            assert batch.span
+            _, at, end = batch.span
+            batch.timed = np.ones(
+                len(batch), np.bool_
+            )  # a row must not outrank what came after its first load
+            while at < end:
+                part = parts[-1]
+                stop = min(end, part.rows)
+                low, high = batch.position.searchsorted([at, stop])
+                piece = batch if (at, stop) == batch.span[1:] else batch.take(np.arange(low, high))
+                piece.position = piece.position - first
+                piece.span = Span(_source(part), at - first, stop - first)
+                yield piece
+                at = stop
+                if stop == part.rows:
+                    first = parts.pop().rows
+
+    def _times(self, draft: Draft, load: Load) -> NDArray[np.int64]:
+        """The time of each row, if it has no timestamp."""
+        times = np.empty(len(draft.op), np.int64)
+        for part in self._parts(load):
+            rows = np.flatnonzero(draft.position < part.rows)
+            times[rows] = part.time
+            if not part.earlier_times or not len(rows):
+                continue
+            first = part.earlier_times[0]
+            if self._adds_up or part.again:  # the rows count anew, except those of a forgotten user
+                if self._store:
+                    forgotten = np.append(_are_forgotten(self._store, draft.user_ids), False)
+                    times[rows[forgotten[draft.user[rows]]]] = first
+            elif self._store and len(part.earlier_times) > 1:  # the file grew, so its rows differ in age
+                stored, _ = _stored(
+                    self._store, draft.user_ids, draft.user[rows], draft.item_ids, draft.item[rows]
+                )
+                times[rows] = np.where(np.isin(stored, part.earlier_times), stored, first)
+            else:
+                times[rows] = first
+        return times
+
+
+def file_marks(store: Store) -> Marks:
     """Open the file with these `marks`, so that it can be compared with the files loaded before."""
-    return Loads(store.sources.notes()).marks
+    return Loads.of(store).marks
 
 
 def file_batches(store: Store, file: EventFile, *, again: bool = False) -> Iterator[EventBatch]:
     """Note the load in the store, and give the batches for `load_batches`. `again` counts every row anew."""
-    adds_up = store.feedback == "implicit"
-    earlier = Loads(store.sources.notes())
-    load, replace = earlier.describe(file, time.time_ns() // 1000, adds_up=adds_up, again=again)
-    store.sources.note(*load.note, replace=replace)
-    return Loads(store.sources.notes()).batches(file)  # read back, as another load of it may have come first
+    return Loads.of(store).to_load(file, again)
+
+
+def _source(load: Load) -> str:
+    return f"file:{load.digest}:{load.time}"
+
+
+def _hashes(packed: bytes) -> NDArray[np.uint64]:
+    return np.frombuffer(packed, np.uint64)
+
+
+def _shares_rows(rows: Fingerprint, load: Load, position: int) -> bool:
+    """Whether a file repeats rows of an earlier load, from a position on.
+
+    Rows with no time or id may be equal by chance, so they must match in bulk, or in a run at one end.
+    """
+    sample, first, last = _hashes(load.sample or b""), _hashes(load.first), _hashes(load.last)
+    found = rows.found(sample, position)
+    if not found.any():
+        return False
+    new_rows = len(np.unique(rows.examples(position).position))
+    if (sample[found] & 1).any() or found.sum() >= _SHARED * min(len(sample), new_rows):
+        return True
+    if rows.found(first, position).all() or rows.found(last, position).all():
+        return True
+    meeting = ((last, rows.ends("first")), (rows.ends("last"), first))
+    return not position and any(
+        np.array_equal(tail[:count][::-1], head[:count])
+        for tail, head in meeting
+        for count in range(2, len(tail))
+    )
+
+
+def _keys(ids: list[str]) -> NDArray[np.int64]:
+    return keys_of([text.encode(errors="replace") for text in ids])
+
+
+def _stored(
+    store: Store, user_ids: list[str], user: NDArray[np.int32], item_ids: list[str], item: NDArray[np.int32]
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """The latest time and the value that the store holds for each pair; -1 and NaN for none."""
+    times, values = np.full(len(user), -1), np.full(len(user), np.nan)
+    user_keys, item_keys = _keys(user_ids), np.append(_keys(item_ids), -1)[item]
+    order = np.argsort(user)
+    bounds = user[order].searchsorted(np.arange(len(user_ids) + 1))
+    for first in range(0, len(user_ids), _USERS_PER_READ):
+        entries = store.histories.read(Side.USER, user_keys[first : first + _USERS_PER_READ]).entries
+        for at in np.flatnonzero(entries.counts).tolist():
+            rows = order[bounds[first + at] : bounds[first + at + 1]]
+            own = entries.indptr[at] + np.argsort(entries.other[entries.indptr[at] : entries.indptr[at + 1]])
+            own = own[entries.other[own].searchsorted(item_keys[rows]).clip(max=len(own) - 1)]
+            hit = entries.other[own] == item_keys[rows]
+            times[rows[hit]], values[rows[hit]] = entries.time[own[hit]], entries.value[own[hit]]
+    return times, values
+
+
+def _are_forgotten(store: Store, user_ids: list[str]) -> NDArray[np.bool_]:
+    fields = b"".join(field for shard in store.layout.shards for field in store.erasure.markers(shard))
+    return np.isin(_keys(user_ids), np.frombuffer(fields, "<i8"))

@@ -73,6 +73,18 @@ def nested(depth):
         ({"op": "set_item", "tags": "Crime"}, "bad_details"),
         ({"op": "set_item", "title": "x" * 1001}, "bad_details"),
         ({"op": "set_item", "available": "no"}, "bad_details"),
+        ({"op": "set_item", "attributes": [1]}, "bad_details"),
+        ({"op": "set_item", "attributes": {"a<b": 1}}, "bad_details"),
+        ({"op": "set_item", "attributes": {"a": {"b": 1}}}, "bad_details"),
+        ({"op": "set_item", "attributes": {"a": "x" * 1001}}, "bad_details"),
+        ({"op": "set_item", "attributes": dict.fromkeys(map(str, range(101)), 1)}, "bad_details"),
+        ({"op": "merge_users"}, "missing_field"),
+        ({"op": "merge_users", "into": "u"}, "bad_id"),
+        ({"op": "impression", "items": []}, "bad_details"),
+        ({"op": "impression", "items": ["a", " "]}, "missing_field"),
+        ({"op": "impression", "items": list(range(101))}, "bad_details"),
+        ({"op": "impression", "items": ["a"], "label": "é" * 33}, "bad_details"),
+        ({"rating": "1,234"}, "bad_rating"),
         ({"extra": "x" * 70_000}, "too_large"),
         ({"extra": nested(33)}, "too_large"),
         ({"extra": json.loads('{"a":' * 32 + "1" + "}" * 32)}, "too_large"),
@@ -114,10 +126,25 @@ def test_implicit_weight_defaults_to_one():
         "1700000000",
         "2023-11-14 22:13:20",
         "2023-11-14T23:13:20+01:00",
+        "2023-11-14T23:13:20+01:00[Europe/Paris]",
+        "2023-11-14 22:13:20 UTC",
+        "2023-11-14 22:13:20 +0000 UTC",
+        "Tue Nov 14 2023 14:13:20 GMT-0800 (Pacific Standard Time)",
+        "Tue Nov 14 22:13:20 +0000 2023",
+        "14/Nov/2023:22:13:20 +0000",
+        "11/14/2023 10:13:20 PM",
+        20231114221320,
+        "20231114221320",
     ],
 )
 def test_timestamp_forms(timestamp):
     assert decode([GOOD | {"timestamp": timestamp}]).time.tolist() == [NOON]
+
+
+def test_a_compact_date_is_a_date_and_its_second_in_1970_stays_one():
+    batch = decode([GOOD | {"timestamp": value} for value in (20240301, "20240301", "1970-08-23T06:18:21")])
+    assert (batch.time // 10**6).tolist() == [1_709_251_200, 1_709_251_200, 20240301]
+    assert decode(encode_batch(batch)[1]).time.tolist() == batch.time.tolist()
 
 
 def test_plain_lines():
@@ -153,26 +180,130 @@ EVERY_OP = [
     Event(user="u", item="i", rating=0.1, timestamp=1_700_000_000.000001, event_id=5),
     Event(op="delete", user="v", item="i"),
     Event(op="forget_user", user="w"),
-    Event(op="set_item", item="j", title="Heat", tags=[], available=False),
+    Event(
+        op="set_item",
+        item="j",
+        title="Heat",
+        tags=[],
+        available=False,
+        attributes={"price": 9.5, "region": ["de"], "old": None},
+    ),
+    Event(op="delete_item", item="k"),
+    Event(op="merge_users", user="guest", into="u"),
+    Event(op="impression", user="u", items=["b", "i", "b"], label="home"),
+    Event(op="impression", user="u", items=[7]),
 ]
 
 
 def test_encoding_and_decoding_change_nothing():
     keys, values = encode_batch(from_events(EVERY_OP))
     batch = decode(values)
-    assert keys == [b"u", b"v", b"w", b"j"]
-    assert batch.op.tolist() == list(Op)
-    assert rows_of(batch) == [
-        ("u", "i", 0.1, NOON + 1),
-        ("v", "i", 0, NOON),
-        ("w", None, 0, NOON),
-        (None, "j", 0, NOON),
+    assert keys == [b"u", b"v", b"w", b"j", b"k", b"guest", b"u", b"u"]
+    assert batch.op.tolist() == [*Op, Op.IMPRESSION, Op.IMPRESSION]
+    assert [row[:3] for row in rows_of(batch)] == [
+        ("u", "i", 0.1),
+        ("v", "i", 0),
+        ("w", None, 0),
+        (None, "j", 0),
+        (None, "k", 0),
+        ("guest", None, 0),
+        ("u", "b", 0),
+        ("u", "i", 0),
+        ("u", "7", 0),
     ]
-    assert (batch.event_ids, batch.details) == ({0: "5"}, {3: ItemDetails("Heat", (), False)})
+    assert batch.time.tolist() == [NOON + 1] + [RECORD_TIME] * 8
+    assert batch.timed.tolist() == [True] + [False] * 8
+    assert batch.arrival.tolist() == [RECORD_TIME] * 9
+    assert batch.position.tolist() == [0, 1, 2, 3, 4, 5, 6, 6, 7]
+    assert (batch.event_ids, batch.into, batch.labels) == ({0: "5"}, {5: "u"}, {6: "home", 7: "home"})
+    assert batch.details == {
+        3: ItemDetails("Heat", (), False, {"price": 9.5, "region": ("de",), "old": None})
+    }
+
+
+def test_untimed_events_of_one_call_keep_their_order():
+    batch = from_events([GOOD, Event(op="forget_user", user="u"), GOOD, GOOD | {"op": "delete"}, GOOD])
+    assert (batch.time - NOON).tolist() == [0, 0, 1, 1, 2]
+
+
+def test_attributes_are_numbers_text_or_lists():
+    given = {
+        "n": np.int64(3),
+        "new": True,
+        "sizes": [42, "XL", 42],
+        "ean": 2**60,
+        "day": datetime(2024, 1, 2).date(),
+    }
+    assert from_events([Event(op="set_item", item="i", attributes=given)]).details[0].attributes == {
+        "n": 3.0,
+        "new": "true",
+        "sizes": ("42", "XL"),
+        "ean": str(2**60),
+        "day": "2024-01-02",
+    }
+
+
+TYPES = {
+    "view": 1,
+    "Purchase": "5*quantity",
+    "return": "-5 * quantity",
+    "unlike": "delete",
+    "scroll": "ignore",
+}
+TYPED = [
+    {"type": "view", "rating": 7},
+    {"type": " PURCHASE", "quantity": 3},
+    {"type": "purchase", "rating": 2, "quantity": 3},
+    {"event": "purchase"},
+    {"type": "return", "quantity": -2},
+    {"type": "unlike"},
+    {"type": "scroll", "user": None},
+    {"quantity": 9},
+    {"type": "share"},
+    {"op": "set_item", "type": "book"},
+]
+
+
+@pytest.mark.parametrize("way", ["kafka", "python", "python, then kafka"])
+def test_types_mean_the_same_on_every_way_in(way):
+    events = [{"user": "u", "item": "i"} | fields for fields in TYPED]
+    decoder = EventDecoder(
+        FieldSettings(event_types={"*": "ignore"}), "implicit", TYPES
+    )  # the stored ones win
+    batch = decoder.from_events(events, NOON)
+    values = [json.dumps(event).encode() for event in events] if way == "kafka" else encode_batch(batch)[1]
+    if way != "python":
+        batch = decoder.decode(values, range(len(values)), NOON)
+    names = [*batch.type_names, None]
+    assert list(
+        zip(batch.op.tolist(), (names[n] for n in batch.type), batch.value.tolist(), strict=True)
+    ) == [
+        (Op.RATE, "view", 1),
+        (Op.RATE, "purchase", 3),
+        (Op.RATE, "purchase", 2),
+        (Op.RATE, "purchase", 1),
+        (Op.RATE, "return", 2),
+        (Op.DELETE, None, 0),
+        (Op.RATE, None, 1),
+        (Op.SET_ITEM, None, 0),
+    ]
+    assert [reject.kind for reject in batch.rejects] == ["unknown_type"] * ("then" not in way)
+
+
+def test_a_type_is_kept_where_none_is_configured():
+    batch = decode([GOOD | {"type": "View"}, GOOD | {"type": {"own": 1}}, GOOD], "implicit")
+    assert (batch.type_names, batch.type.tolist(), batch.value.tolist()) == (["view"], [0, -1, -1], [4] * 3)
+
+
+def test_with_ratings_a_type_gives_the_rating():
+    batch = decode(
+        [GOOD | {"type": "like"}, GOOD | {"type": "stars"}], event_types={"like": 5, "stars": "rate"}
+    )
+    assert (batch.value.tolist(), batch.type_names) == ([5, 4], [])
 
 
 def test_take_and_join():
     batch = from_events(EVERY_OP)
     last, first = batch.take(np.array([2, 3])), batch.take(np.array([0, 1]))
     assert (last.user_ids, last.item_ids, list(last.details)) == (["w"], ["j"], [1])
-    assert encode_batch(EventBatch.join([first, last])) == encode_batch(batch)
+    assert encode_batch(EventBatch.join([first, last, batch.take(np.arange(4, 9))])) == encode_batch(batch)

@@ -40,7 +40,7 @@ def test_a_top_level_debezium_delete_is_not_read_as_a_rating():
 def test_event_types_give_weights_or_are_ignored():
     records = [{"user": "u", "item": "i", "event": name} for name in ("view", "Purchase", "scroll", "share")]
     batch = decode(records, "implicit", event_types={"view": "1", "purchase": "5", "scroll": "ignore"})
-    assert batch.value.tolist() == [1, 5]
+    assert [batch.type_names[number] for number in batch.type] == ["view", "purchase"]
     assert [(reject.position, reject.kind) for reject in batch.rejects] == [(3, "unknown_type")]
 
 
@@ -52,7 +52,7 @@ def test_ignoring_other_types_keeps_standard_ops():
     ("settings", "message"),
     [
         ({"rating_min": 5, "rating_max": 1}, "above rating_max"),
-        ({"type_field": "kind"}, "needs event_types"),
+        ({"item_field": "orders.*.lines.*.sku"}, "only one"),
         ({"user_field": "item"}, "user_field"),
     ],
 )

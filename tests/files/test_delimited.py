@@ -96,7 +96,7 @@ def test_flags(tmp_path, content, options):
         (CLEAN.encode("utf-16"), "--encoding"),
         (HEADER.encode("utf-16-le"), "--encoding"),
         (CLEAN.encode() + b"1,2,3,4\n" * 50_000 + b"\xe9,2,3,4\n", "line 50005 is not utf-8"),
-        (b"PK\x03\x04...", "save the sheet as CSV"),
+        (b"PK\x03\x04...", "cannot be unpacked"),
         (b"\x1f\x8b\x08\0\0\0\0\0\0\0", "cut short"),
         (CLEAN + "1,2,good,4\n" * 4, "4 of 7 rows are bad, so none was taken.\n  line 5: rating"),
     ],
@@ -146,7 +146,8 @@ def test_event_types(tmp_path):
     path = saved(tmp_path, "visitorid,event,itemid\n1,view,2\n1,buy,3\n" + "1,scroll,4\n" * 5 + "1,odd,5\n")
     settings = FieldSettings(event_types={"view": "1", "buy": "5", "scroll": "ignore"})
     rows, bad = read(path, "implicit", settings)
-    assert rows == [("1", "2", 1, NOW), ("1", "3", 5, NOW)]
+    assert rows == [("1", "2", 1, NOW), ("1", "3", 1, NOW)]
+    assert read(path, "ratings", settings)[0] == [("1", "2", 1, NOW), ("1", "3", 5, NOW)]
     assert bad == ["line 9: event type 'odd' is not listed in event_types"]
 
 

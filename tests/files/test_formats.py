@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from stream_lfm.errors import InputError
-from stream_lfm.events.batch import Op
+from stream_lfm.events.batch import ItemDetails, Op
 from stream_lfm.files import text
 from tests.files.reading import NOW, opened, read, saved
 
@@ -55,8 +55,8 @@ def test_a_late_delete_is_not_read_as_a_view(tmp_path):
     content = "\n".join(map(json.dumps, [{"user": "u", "item": "i"}] * 3000 + late))
     with opened(saved(tmp_path, content), "implicit") as file:
         batch = file.whole()
-    assert batch.op[-4:].tolist() == list(Op)
-    assert (batch.event_ids, batch.details) == ({3000: "7"}, {3002: ("Heat", None, False)})
+    assert batch.op[-4:].tolist() == list(Op)[:4]
+    assert (batch.event_ids, batch.details) == ({3000: "7"}, {3002: ItemDetails("Heat", None, False)})
 
 
 @pytest.mark.parametrize(

@@ -86,8 +86,9 @@ def test_an_edited_file_needs_again(store, load, changed):
 
 
 def test_another_file_adds_up(store, load):
-    assert (load(PAIRS), load(PAIRS[1:]), load([])) == (200, 199, 0)
-    assert counts(store) == Counter(PAIRS + PAIRS[1:])
+    other = [(f"v{n}", "i1") for n in range(20)] + PAIRS[50:53]  # three rows are equal by chance
+    assert (load(PAIRS), load(other), load([])) == (200, 23, 0)
+    assert counts(store) == Counter(PAIRS + other)
 
 
 def load_frame(store, frame, **changes):
