@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from itertools import islice
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 from stream_lfm.errors import UsageError
 from stream_lfm.events import values
@@ -20,12 +20,16 @@ MAX_BASKET = 1_000  # items in a context, or to find similar ones to
 MAX_PEERS = 200
 MAX_REASONS = 20  # for each item of a list
 MAX_N_WITH_REASONS = 100
+MAX_RULES = 32  # in `where`, and in `boost`
+MAX_PINS = 100
+DEFAULT_PEERS = 20
 
 Id = str | int
 Ids = Id | Iterable[Id]
 Tags = str | Iterable[str]
 Context = Ids | Mapping[Any, float | None]
 Duration = str | float | timedelta
+Order = Literal["score", "predicted_rating"]
 
 
 def read_id(value: object, name: str) -> str:

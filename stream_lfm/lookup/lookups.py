@@ -47,7 +47,7 @@ class Lookups:
 
     def __init__(self, store: Store, *, background: bool = False) -> None:
         self.store = store
-        self._replica = Replica(store, background=background)
+        self._reloader = self._replica = Replica(store, background=background)
         self._crowds = Crowds()
 
     def recommend(

@@ -5,6 +5,8 @@ from typing import Generic, Literal, TypeVar, overload
 
 import msgspec
 
+from stream_lfm.events.batch import Attribute
+
 T = TypeVar("T")
 
 # personal: made for the user, basket or items asked about. window: from peers. fallback: everyone's list.
@@ -36,15 +38,33 @@ class ScoredItem(msgspec.Struct, omit_defaults=True, repr_omit_defaults=True, gc
     tags: tuple[str, ...]
     reasons: list[Reason] | None = None
     peers: list[Peer] | None = None
+    attributes: dict[str, Attribute] | None = None
 
 
-class RatedItem(msgspec.Struct, gc=False):
+class PastEvent(msgspec.Struct, gc=False):
+    type: str | None
+    quantity: float
+    timestamp: float
+
+
+class RatedItem(msgspec.Struct, omit_defaults=True, repr_omit_defaults=True, gc=False):
     item: str
-    rating: float
+    rating: float  # with implicit feedback, the weighted total of the events
     timestamp: float  # seconds since 1970
     title: str | None
     tags: tuple[str, ...]
     available: bool
+    types: dict[str, int] | None = None  # how many events of each type
+    events: list[PastEvent] | None = None  # oldest first, where they were asked for
+
+
+class Item(msgspec.Struct, gc=False):
+    item: str
+    title: str | None
+    tags: tuple[str, ...]
+    available: bool
+    attributes: dict[str, Attribute]
+    ratings: int  # the number of users who rated it, or have an event on it
 
 
 class FoundItem(msgspec.Struct, gc=False):
@@ -59,13 +79,18 @@ class SimilarUser(msgspec.Struct, gc=False):
     nearness: float
 
 
+class ScoredUser(msgspec.Struct, gc=False):
+    user: str
+    score: float
+
+
 class Page(msgspec.Struct, Generic[T], omit_defaults=True, repr_omit_defaults=True):
     """Reads like the list in `items`, and says where that came from."""
 
     items: list[T]
     source: Source
     generation: int | None  # None until a model has been trained
-    note: str | None = None  # why the answer fell back
+    note: str | None = None  # why the answer fell back, or which option matched nothing
     user: str | None = None  # whose list it is, in answers for several users
     total: int | None = None  # the length of the whole list, where it is known
 

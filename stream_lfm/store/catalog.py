@@ -7,7 +7,7 @@ value. The write script merges a change into it part by part, and the latest val
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,7 +16,7 @@ from stream_lfm.store.hashes import ROWS_PER_CALL, read_fields, scan
 from stream_lfm.store.layout import Keys, Layout, Shard, keys_from
 from stream_lfm.store.servers import Servers
 
-_PARTS = {"n": "item", "t": "title", "g": "tags", "a": "available"}
+_PARTS = ("n", "t", "g", "a")  # the id, title, tags and availability
 _ATTRIBUTE = "="  # what an attribute's name follows, as the name of its part
 
 
@@ -28,7 +28,13 @@ class Listing(msgspec.Struct, gc=False):
     attributes: dict[str, Attribute] = {}
 
 
-class _Part(msgspec.Struct, array_like=True, gc=False):
+class ListingColumns(NamedTuple):
+    titles: list[Any]
+    tags: list[Any]
+    available: list[Any]
+
+
+class _Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
     time: int
     value: Attribute | bool | None = None  # None is a removed attribute
 
@@ -36,17 +42,18 @@ class _Part(msgspec.Struct, array_like=True, gc=False):
 class _Stored(msgspec.Struct, gc=False):
     """A listing without its attributes, which decodes twice as fast."""
 
-    t: _Part = msgspec.field(default_factory=lambda: _NO_TITLE)
-    g: _Part = msgspec.field(default_factory=lambda: _NO_TAGS)
-    a: _Part = msgspec.field(default_factory=lambda: _AVAILABLE)
+    n: _Part
+    t: _Part = _Part(0)
+    g: _Part = _Part(0, ())
+    a: _Part = _Part(0, True)
 
 
-_NO_TITLE, _NO_TAGS, _AVAILABLE = _Part(0), _Part(0, ()), _Part(0, True)
+_UNLISTED = _Stored(_Part(0))
 _decode_parts = msgspec.msgpack.Decoder(dict[str, _Part]).decode
 _decode_stored = msgspec.msgpack.Decoder(_Stored).decode
 
 
-def pack(item: str, time: int, details: ItemDetails = ItemDetails()) -> bytes:  # noqa: B008
+def pack(item: str, time: int, details: ItemDetails) -> bytes:
     """The listing that one `set_item` makes, or merges into the stored one."""
     values = zip(_PARTS, (item, *details), strict=False)
     parts: dict[str, Any] = {part: value for part, value in values if value is not None}
@@ -55,19 +62,23 @@ def pack(item: str, time: int, details: ItemDetails = ItemDetails()) -> bytes:  
 
 
 def unpack(packed: bytes) -> Listing:
-    listing = Listing("")
-    for name, part in _decode_parts(packed).items():
-        if name in _PARTS:
-            setattr(listing, _PARTS[name], part.value)
-        elif part.value is not None:
-            listing.attributes[name[1:]] = part.value
-    return listing
+    stored: Any = _decode_stored(packed)
+    return Listing(stored.n.value, stored.t.value, stored.g.value, stored.a.value, unpack_attributes(packed))
 
 
-def unpack_columns(packed: list[bytes]) -> tuple[list[Any], list[Any], list[Any]]:
-    """The titles, tags and availability of many listings."""
-    stored = list(map(_decode_stored, packed))
-    return [one.t.value for one in stored], [one.g.value for one in stored], [one.a.value for one in stored]
+def unpack_attributes(packed: bytes | None) -> dict[str, Any]:
+    if not packed or _ATTRIBUTE.encode() not in packed:
+        return {}
+    parts = _decode_parts(packed).items()
+    return {name[1:]: part.value for name, part in parts if name not in _PARTS and part.value is not None}
+
+
+def unpack_columns(packed: list[bytes | None]) -> ListingColumns:
+    """None stands for an item with no listing."""
+    stored = [_decode_stored(listing) if listing else _UNLISTED for listing in packed]
+    return ListingColumns(
+        [one.t.value for one in stored], [one.g.value for one in stored], [one.a.value for one in stored]
+    )
 
 
 def encode(key: int, name: bytes, time: int, details: ItemDetails) -> list[tuple[bytes, bytes]]:
@@ -119,7 +130,7 @@ class Catalog:
                     by_time[part.time][name] = part.value
                 for time, values in by_time.items():
                     attributes = {name[1:]: value for name, value in values.items() if name not in _PARTS}
-                    yield item, time, ItemDetails(*map(values.get, "tga"), attributes or None)
+                    yield item, time, ItemDetails(*map(values.get, _PARTS[1:]), attributes or None)
 
     def migrate(self, shard: Shard) -> None:
         """Rewrite a shard's catalogue of format 1. If this is interrupted, it can be run again."""
