@@ -6,8 +6,7 @@ from msgspec import Meta
 
 from stream_lfm.events.values import MAX_TAG_LENGTH
 from stream_lfm.http.inputs import Id, Input
-from stream_lfm.lookup.arguments import MAX_N, MAX_OFFSET, MAX_PEERS, MAX_REASONS
-from stream_lfm.lookup.selection import Order
+from stream_lfm.lookup.arguments import MAX_N, MAX_OFFSET, MAX_PEERS, MAX_REASONS, Order
 
 Tags = tuple[Annotated[str, Meta(max_length=MAX_TAG_LENGTH)], ...]
 Count = Annotated[int, Meta(ge=1, le=MAX_N, description="How many to return.")]

@@ -9,9 +9,8 @@ from stream_lfm.http.backend import Backend
 from stream_lfm.http.inputs import Id, TextId
 from stream_lfm.http.operations import Section
 from stream_lfm.http.routes.queries import ListOptions, Offset, Peers, Reasons, Window
-from stream_lfm.lookup.arguments import MAX_BASKET
+from stream_lfm.lookup.arguments import DEFAULT_PEERS, MAX_BASKET
 from stream_lfm.lookup.results import Page, ScoredItem
-from stream_lfm.lookup.window import DEFAULT_PEERS
 from stream_lfm.recommender import Recommender
 
 MAX_USERS = 1_000
