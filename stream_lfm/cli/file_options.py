@@ -16,8 +16,7 @@ from stream_lfm.settings.fields import FieldSettings
 if TYPE_CHECKING:
     from stream_lfm.events.batch import EventBatch
     from stream_lfm.events.types import GivenTypes
-    from stream_lfm.files.fingerprint import Marks
-    from stream_lfm.files.reader import EventFile
+    from stream_lfm.files.reader import EventFile, Marks
 
 _OPTIONS = [
     click.option(

@@ -144,16 +144,16 @@ def export(call: Call, file: str, factors: bool) -> None:
 
 
 def _export_ratings(store: "Store", file: str) -> int:
-    from stream_lfm.files.export import write_ratings
     from stream_lfm.maintain.contents import current_ratings
+    from stream_lfm.maintain.export import write_ratings
 
     with progress("Exporting", store.totals().ratings) as advance:
         return write_ratings(file, counted(current_ratings(store), advance))
 
 
 def _export_factors(store: "Store", file: str) -> int:
-    from stream_lfm.files.export import write_factors
     from stream_lfm.maintain.contents import factor_rows
+    from stream_lfm.maintain.export import write_factors
     from stream_lfm.store.layout import Side
 
     generation = store.generations.live()

@@ -14,12 +14,12 @@ from stream_lfm.events.mapping import (
     FieldPath,
     debezium_change,
     find_name,
-    leaf_paths,
+    usable_paths,
 )
 from stream_lfm.events.payload import is_framed_json, read_payload
 from stream_lfm.events.registry import SchemaRegistry
 from stream_lfm.events.types import EventTypes, GivenTypes, example_types, is_negative
-from stream_lfm.events.values import DECIMAL_ADVICE, Refusal
+from stream_lfm.events.values import Refusal
 from stream_lfm.settings.fields import FieldSettings
 
 _NEXT_STEP = {
@@ -68,7 +68,7 @@ def suggest_settings(
         advice.append("Set " + " ".join(words))
     if batch.rejects and not (changes and len(batch)):
         first = batch.rejects[0]
-        if DECIMAL_ADVICE in first.reason or "REPLICA IDENTITY" in first.reason:
+        if re.search("REPLICA IDENTITY|Debezium", first.reason):
             advice.append(f"No setting here can help: {first.reason}.")
         else:
             advice.append(_NEXT_STEP.get(first.kind, _WRONG_FORMAT))
@@ -90,24 +90,20 @@ def _likely_settings(
 ) -> dict[str, Any]:
     changes, fields = {}, ["user", "item", "rating", "timestamp"]
     rows = [change[2] or change[1] for change in map(debezium_change, documents) if change]
-    if rows := [row for row in rows if isinstance(row, dict)]:
-        documents, fields = rows, fields[:3]  # a change has a time of its own
+    if rows:
+        documents, fields = (
+            [row for row in rows if isinstance(row, dict)],
+            fields[:3],
+        )  # a change has a time of its own
         if settings.record_format != "debezium":
             changes["record_format"] = "debezium"
-    paths = list(dict.fromkeys(path for document in documents for path in leaf_paths(document)))
-    # In an envelope, `before` is the old row, and `source` describes the database.
-    paths.sort(key=lambda path: not {"before", "source", "schema"}.isdisjoint(path.split(".")))
+    paths = usable_paths(documents)
     for field in fields:
         current = FieldPath(getattr(settings, f"{field}_field"))
         if all(isinstance(current.find(document), dict | None) for document in documents):
             index = find_name(field, paths, RATING_NAMES[feedback] if field == "rating" else ())
             if index is not None:
                 changes[f"{field}_field"] = paths[index]
-    if "item_field" not in changes:  # a list of bare ids
-        lists = [path for path in paths if all(type(FieldPath(path).find(d)) is list for d in documents)]
-        index = find_name("item", [path.removesuffix("s") for path in lists])
-        if index is not None:
-            changes["item_field"] = lists[index] + ".*"
     index = find_name("type", paths) if feedback == "implicit" and not settings.type_field else None
     if index is not None and paths[index] not in (TYPE_PATH.split("|") if types else ["type"]):
         changes["type_field"] = paths[index]

@@ -43,7 +43,6 @@ _USUAL_NAMES = {
     "event_id": "eventid",
     "type": "eventtype event action type eventname actiontype feedbacktype interactiontype interaction "
     "behaviortype behaviourtype behavior behaviour",
-    "op": "op",
     "title": "title movietitle booktitle name productname itemname description",
     "tags": "tags genres genre categories category",
     "available": "available instock",
@@ -69,9 +68,9 @@ def find_name(field: str, names: Sequence[str], also: Sequence[str] = ()) -> int
     """Which of `names`, which may be dotted paths, most likely holds `field`."""
     steps = [[step for step in name.split(".") if step != "*"] for name in names]
     spellings = [{plain_name("".join(path[n:])) for n in (0, -1, -2)} for path in steps]
-    for spelt, path in zip(spellings, steps, strict=True):
-        if len(path) > 1 and path[-1] == "id":  # products.*.id
-            spelt.add(plain_name(path[-2]).removesuffix("s") + "id")
+    for spelt, name in zip(spellings, names, strict=True):
+        if listed := re.search(r"([^.]+)s\.\*(\.id)?$", name):  # products.*.id, or skus.*
+            spelt.add(plain_name(listed[1] + (listed[2] or "")))
     for usual in (*_USUAL_NAMES[field].split(), *also):
         for index, spelt in enumerate(spellings):
             if usual in spelt:
@@ -87,7 +86,26 @@ def _opened(value: Any) -> Any:
     return value
 
 
-def leaf_paths(document: Fields) -> Iterator[str]:
+def _is_list_of_ids(key: str) -> bool:
+    return key.endswith("s") and key != "items" and find_name("item", [key[:-1]]) is not None
+
+
+def usable_paths(documents: Sequence[Fields]) -> list[str]:
+    """The paths that may hold a field, likeliest first. A list is entered only if it holds the items."""
+    paths = list(dict.fromkeys(path for document in documents for path in _leaf_paths(document)))
+    # In an envelope, `before` is the old row, and `source` describes the database.
+    paths.sort(key=lambda path: not {"before", "source", "schema"}.isdisjoint(path.split(".")))
+    single = [path for path in paths if "*" not in path]
+    if find_name("item", single) is not None or (at := find_name("item", paths)) is None:
+        return single
+    return [
+        path
+        for path in paths
+        if "*" not in path or (path.count("*") == 1 and path.split("*")[0] == paths[at].split("*")[0])
+    ]
+
+
+def _leaf_paths(document: Fields) -> Iterator[str]:
     """The path of each value that is not an object or a list of them, shallowest first."""
     pending = deque([("", document)])
     while pending:
@@ -99,7 +117,7 @@ def leaf_paths(document: Fields) -> Iterator[str]:
             elif isinstance(value, list) and value and isinstance(value[0], dict):
                 pending.append((f"{prefix}{key}.*.", value[0]))
             else:
-                yield prefix + key
+                yield prefix + key + (".*" if isinstance(value, list) and _is_list_of_ids(key) else "")
 
 
 class _Each(list[Any]):

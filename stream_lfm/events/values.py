@@ -4,7 +4,7 @@ import math
 import re
 import reprlib
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from numbers import Integral, Real
@@ -30,6 +30,7 @@ MAX_RATING = 1e15  # squares and sums of these still fit the float32 parts of th
 
 # Epoch numbers below this are seconds (to the year 11476); above it, milliseconds (from 1979).
 LAST_EPOCH_SECOND = 3e11
+YEAR_1971 = 365 * 86400  # in epoch seconds
 COMPACT_DAYS = (19_700_101, 21_000_000)  # 20240131
 
 NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -261,6 +262,22 @@ def date_order(value: object) -> str | None:
     return "day-first" if first > 12 else "month-first" if second > 12 else "?"
 
 
+def time_kind(values: Iterable[object]) -> str | None:
+    """Whether most values are each a "date", or a "number" that is a time between 1989 and 2039."""
+    kinds = [_time_kind(value) for value in values if not is_blank(value)]
+    return next((kind for kind in ("date", "number") if kinds.count(kind) > len(kinds) / 2), None)
+
+
+def _time_kind(value: object) -> str | None:
+    try:
+        number = 0.0 if date_order(value) else read_timestamp(value) or 0.0
+    except Refusal:
+        return None
+    if bare_number(value) is None:
+        return "date"
+    return "number" if any(6e8 < number / unit < 2.2e9 for unit in (1, 1e3, 1e6, 1e9)) else None
+
+
 def _may_be_compact(numbers: Any) -> Any:
     low, high = COMPACT_DAYS
     short, long = (numbers >= low) & (numbers < high), (numbers >= low * 1e4) & (numbers < high * 1e4)
@@ -321,7 +338,7 @@ def read_attribute(name: str, value: object) -> Attribute | None:
     if value is None:
         return None
     what = f"attribute {shown(name)}"
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
         if len(value) > MAX_TAGS:
             raise Refusal("bad_details", f"{what} has more than {MAX_TAGS} values")
         texts = (_read_text(_as_text(member), f"a value of {what}", MAX_TAG_LENGTH) for member in value)

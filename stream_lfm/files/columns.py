@@ -3,59 +3,32 @@
 import re
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from datetime import date
 from typing import Any
 
-import numpy as np
-
 from stream_lfm.errors import InputError, UsageError
-from stream_lfm.events import values
-from stream_lfm.events.mapping import RATING_NAMES, FieldMapping, find_name, plain_name
-from stream_lfm.events.rules import microseconds
+from stream_lfm.events.mapping import RATING_NAMES, find_name, plain_name
 from stream_lfm.events.types import EventTypes
+from stream_lfm.events.values import MAX_ATTRIBUTES, MAX_NAME_LENGTH, NUMBER, YEAR_1971, is_blank, time_kind
 from stream_lfm.files.options import FileOptions
 from stream_lfm.settings.fields import MAPPED_FIELDS, FieldSettings
 
 EVENT_FIELDS = ("user", "item", "rating", "timestamp")
 CATALOGUE_FIELDS = ("item", "title", "tags", "available")
-STANDARD_FIELDS = (
-    *EVENT_FIELDS,
-    *CATALOGUE_FIELDS[1:],
-    "op",
-    "event_id",
-    "type",
-    "quantity",
-    "attributes",
-    "into",
-    "items",
-    "label",
-)
 ATTRIBUTE = "attribute:"  # starts the field of a catalogue's extra column
-YEAR_1971 = 365 * 86400
 
 _SKIP = ("", "-", "_")
 _HIGHEST_RATING = 100  # of any usual scale
 _MOST_TYPES = 30
-_looks_like_date = re.compile(r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2}|[A-Za-z]{3,9} \d{1,2},? \d{4}").match
-_TIME_WORDS = {"time", "timestamp", "date", "datetime", "ts", "at", "dt", "epoch", "when", "day", "column"}
-_WEIGHT_WORDS = {
-    "count",
-    "cnt",
-    "plays",
-    "clicks",
-    "views",
-    "times",
-    "frequency",
-    "weight",
-    "value",
-    "hours",
-    "minutes",
-}
-_WEIGHT_WORDS |= {"duration", "playtime", "quantity", "qty"}
-_is_not_the_events = re.compile("release|birth|publish|signup|regist|joined|expir|launch|deleted").search
-
-Sample = Callable[[int], list[Any]]  # the first values of a column
+_looks_like_time = re.compile(
+    r"\d{8,}(\.\d*)?$|\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2}|[A-Za-z]{3,9} \d{1,2},? \d{4}"
+).match
+_names_time = re.compile(r"\b(time|timestamp|date|datetime|ts|at|dt|epoch|when|day)\b").search
+_names_other_time = re.compile("release|birth|publish|signup|regist|joined|expir|launch|deleted").search
+_names_quantity = re.compile(r"\b(quantity|qty)\b").search
+_names_weight = re.compile(
+    r"\b(count|cnt|plays|clicks|views|times|weight|value|hours|minutes|duration|playtime)\b"
+).search
+_is_no_attribute = re.compile(r"|op|Unnamed: \d+|__index_level_\d__").fullmatch
 
 
 class Wanted:
@@ -64,354 +37,264 @@ class Wanted:
     def __init__(
         self, settings: FieldSettings, feedback: str, types: EventTypes, options: FileOptions, catalogue: bool
     ) -> None:
-        self.catalogue, self.types, self.implicit = catalogue, types, feedback == "implicit"
+        self.settings, self.feedback, self.types, self.options = settings, feedback, types, options
+        self.catalogue, self.implicit = catalogue, feedback == "implicit"
         self.flag = "--item-columns" if catalogue else "--columns"
         self.order = CATALOGUE_FIELDS if catalogue else EVENT_FIELDS
         self.keys = ("item",) if catalogue else ("user", "item")
-        self._settings, self._feedback, self._dates = settings, feedback, options.dates
-        self._fields = (
-            (*CATALOGUE_FIELDS, "attributes") if catalogue else (*EVENT_FIELDS, "type", "op", "event_id")
-        )
-        self._mapped = {name: getattr(settings, f"{name}_field") for name in (*MAPPED_FIELDS, "type")}
-        self._named: dict[str, str] = {}
-        self._places: dict[str, int] = {}
-        self._complete = bool(options.columns) and "=" not in str(
-            options.columns
-        )  # a list leaves nothing to look for
-        if options.columns:
-            self._parse([part.strip() for part in options.columns.split(",")])
-        self._attributes = self._named.pop("attributes", "" if self._complete else None)
-
-    @property
-    def paths(self) -> list[str]:
-        """The names that were given, which in JSON may be any path."""
-        return [
-            path
-            for path in (*self._named.values(), *self._mapped.values())
-            if path and re.search("[.|]", path)
-        ]
-
-    def looks_for(self, field: str) -> bool:
-        is_used = field != "quantity" or (self.implicit and bool(self.types) and "rating" not in self._named)
-        return is_used and not self._complete and field not in self._named
-
-    def reads_ids(self, table_format: str) -> bool:
-        """Whether format 1 had this table's event ids in its digest."""
-        return "JSON" in table_format or "event_id" in self._named or "event_id" in self._places
-
-    def debezium(self) -> FieldMapping:
-        given = {f"{field}_field": name for field, name in self._named.items() if name and field != "op"}
-        return FieldMapping(
-            replace(self._settings, record_format="debezium", **given), self._feedback, self.types
-        )  # type: ignore[arg-type]
-
-    def _parse(self, parts: list[str]) -> None:
-        if not self._complete:
+        self.mapped = {name: getattr(settings, f"{name}_field") for name in (*MAPPED_FIELDS, "type")}
+        self.named: dict[str, str] = {}
+        self.places: dict[str, int] = {}
+        self.guessed: set[str] = set()  # the fields that only their place identified
+        parts = [part.strip() for part in options.columns.split(",")] if options.columns else []
+        self.complete = bool(parts) and "=" not in "".join(parts)  # a list leaves nothing to look for
+        fields = (*self.order, *(("attributes",) if catalogue else ("type", "op", "event_id")))
+        if not self.complete:
             for part in parts:
                 field, equals, name = (text.strip() for text in part.partition("="))
-                if not equals or field.lower() not in self._fields:
+                if not equals or field.lower() not in fields:
                     raise UsageError(
-                        f"{self.flag}: write {part!r} as FIELD=COLUMN, with one of {', '.join(self._fields)}"
+                        f"{self.flag}: write {part!r} as FIELD=COLUMN, with one of {', '.join(fields)}"
                     )
-                self._named[field.lower()] = name
-        elif all(part.lower() in (*self._fields, *_SKIP) for part in parts):
-            self._places = {part.lower(): at for at, part in enumerate(parts) if part not in _SKIP}
+                self.named[field.lower()] = name
+        elif all(part.lower() in (*fields, *_SKIP) for part in parts):
+            self.places = {part.lower(): at for at, part in enumerate(parts) if part not in _SKIP}
         elif len(parts) <= len(self.order):
-            self._named = dict(zip(self.order, parts, strict=False))
+            self.named = dict(zip(self.order, parts, strict=False))
         else:
-            raise UsageError(
-                f"{self.flag}: list at most {len(self.order)} columns, for {','.join(self.order)}"
-            )
+            raise UsageError(f"{self.flag}: list at most 4 columns, for {','.join(self.order)}")
+        self.attributes = self.named.pop("attributes", "" if self.complete else None)
+
+    def looks_for(self, field: str) -> bool:
+        return not self.complete and field not in self.named
 
     def is_header(self, cells: Sequence[str]) -> bool:
         """Whether these cells name the id columns."""
-        found = self._usual(cells) | self._given(cells, numbers=False)
+        found = self.usual(cells) | self.given(cells, numbers=False)
         return len(found) > 1 and all(key in found for key in self.keys)
 
-    def by_name(self, names: Sequence[str], sample: Sample) -> dict[str, int]:
-        found = self._usual(names)
-        if self._places:
-            by_name = all(field in found for field in self._places)
-            return self._checked(
-                {f: found[f] for f in self._places} if by_name else self._places, names, sample
-            )
-        if (
-            "type" in found
-            and not self.types
-            and not self._mapped["type"]
-            and not _are_types(sample(found["type"]))
-        ):
-            del found["type"]
-        columns = self._checked(self._overridden(found, names), names, sample)
-        return columns | (
-            self._extra_columns(columns, names)
-            if self.catalogue
-            else self._plain_fields(columns, names, sample)
-        )
-
-    def by_place(self, names: Sequence[str], sample: Sample, first: int) -> tuple[dict[str, int], set[str]]:
-        """The columns of a table with no names, and the fields among them that were guessed."""
-        places = dict(
-            zip(self.order[:3] if self.catalogue else self.keys, range(first, len(names)), strict=False)
-        )
-        if self.catalogue:
-            if "tags" in places and _mostly(
-                lambda cell: _looks_like_date(cell) or _is_number(cell) or "://" in cell,
-                sample(places["tags"]),
-            ):
-                del places["tags"]
-        else:
-            for at in range(first + 2, min(len(names), first + 4)):
-                is_time = _mostly(
-                    lambda cell: _looks_like_date(cell) or re.fullmatch(r"\d{8,}(\.\d*)?", cell), sample(at)
-                )
-                is_fourth = len(names) - first == 4 and "rating" in places
-                places.setdefault(
-                    "timestamp" if "timestamp" not in places and (is_time or is_fourth) else "rating", at
-                )
-        columns = self._checked(self._places or self._overridden(places, names), names, sample)
-        guessed = set() if self._complete else columns.keys() - self._named.keys()
-        for field in sorted(guessed, key=columns.__getitem__):
-            if cause := self._nonsense(field, sample(columns[field]), _is_index(sample(0)) and not first):
-                raise self.doubt(field, cause, names, columns, self._likely_places(len(names), sample, first))
-        return columns | ({} if self.catalogue else self._plain_fields(columns, names, sample)), guessed
-
-    def doubt(
-        self,
-        field: str,
-        cause: str,
-        names: Sequence[str],
-        columns: dict[str, int],
-        likely: dict[str, int] | None = None,
-    ) -> InputError:
-        def listed(places: dict[str, int]) -> str:
-            fields = {at: field for field, at in places.items()}
-            return f"{self.flag}=" + ",".join(fields.get(at, "-") for at in range(max(fields) + 1))
-
-        differs = likely and likely != columns and likely.keys() >= set(self.keys)
-        example = (
-            f"as in {listed(likely)}"
-            if likely and differs
-            else f"in the file's order; as read, that is {listed(columns)}"
-        )
-        return InputError(
-            f"there is no header, and {names[columns[field]]}, taken for the {field}, {cause}. "
-            f"Say what each column is, {example}"
-        )
-
-    def _nonsense(self, field: str, cells: list[str], has_index: bool) -> str | None:
-        numbers = [float(cell) for cell in cells if _is_number(cell)]
-        if field in ("user", "item", "title") and _mostly(lambda cell: _time_kind([cell]) == "date", cells):
-            return "holds dates"
-        if field in ("user", "item") and _mostly(lambda cell: re.fullmatch(r"\d\.[1-9]", cell), cells, 0.2):
-            return "holds fractions"
-        if field == "title" and _mostly(_is_number, cells, 0.8):
-            return "holds numbers"
-        highest = max(self._settings.rating_max or 0, _HIGHEST_RATING)
-        if (
-            field == "rating"
-            and (has_index or not self.implicit)
-            and _mostly(lambda n: n > highest, numbers, 0.2)
-        ):
-            return f"holds {max(numbers):g}"
-        if (
-            field == "timestamp"
-            and not self._dates
-            and len(numbers) > len(cells) / 2
-            and _time_kind(numbers) is None
-        ):
-            return "holds times in 1970" if _mostly(lambda n: n < YEAR_1971, numbers) else None
-        return None
-
-    def _likely_places(self, width: int, sample: Sample, first: int) -> dict[str, int]:
-        free = list(range(first, width))
-        if self.catalogue:
-            texts = [
-                at for at in free[1:] if not _mostly(_is_number, sample(at)) and not _time_kind(sample(at))
-            ]
-            return dict(zip(self.order, [first, *texts[:1]], strict=False))
-        times = sorted(
-            (at for at in reversed(free) if _time_kind(sample(at))),
-            key=lambda at: _time_kind(sample(at)) != "date",
-        )
-        free = [at for at in free if at not in times[:1]]
-        free = free[len(free) > 2 + (not self.implicit) and _is_index(sample(free[0])) :]
-        fields = self.order[: 2 if self.implicit else 3]
-        return dict(zip(fields, free, strict=False)) | ({"timestamp": times[0]} if times else {})
-
-    def _plain_fields(self, columns: dict[str, int], names: Sequence[str], sample: Sample) -> dict[str, int]:
-        """Unused columns that plainly hold the time or the weight. Where that is only likely, it asks."""
-        unused = {at: _words(name) for at, name in enumerate(names) if at not in columns.values()}
-        found = {}
-        if self.looks_for("timestamp") and "timestamp" not in columns:
-            kinds = {at: _time_kind(sample(at)) for at in unused if not _is_not_the_events(names[at].lower())}
-            times = [
-                at for at, kind in kinds.items() if kind == "date" or (kind and unused[at] & _TIME_WORDS)
-            ]
-            if len(times) == 1 and unused[times[0]] & _TIME_WORDS - {"column"}:
-                found["timestamp"] = times[0]
-            elif times:
-                raise self._question("timestamp", "the events' times", names[times[0]])
-        uses_weight = self.implicit and ("type" not in columns or self.types.use_quantity)
-        if self.looks_for("rating") and "rating" not in columns and uses_weight:
-            weights = [
-                at
-                for at, words in unused.items()
-                if words & _WEIGHT_WORDS and _mostly(_is_number, sample(at))
-            ]
-            if len(quantities := [at for at in weights if unused[at] & {"quantity", "qty"}]) == 1:
-                found["rating"] = quantities[0]
-            elif weights:
-                raise self._question("rating", "the events' weights", names[weights[0]])
-        return found
-
-    def _question(self, field: str, what: str, name: str) -> InputError:
-        given = "".join(f"{other}={column}," for other, column in self._named.items())
-        column = name.removeprefix("column ")
-        use, leave = (shlex.quote(f"{given}{field}={text}") for text in (column, ""))
-        return InputError(
-            f"{name!r} may hold {what}. Use it with --columns {use}, or leave it out with --columns {leave}"
-        )
-
-    def _extra_columns(self, columns: dict[str, int], names: Sequence[str]) -> dict[str, int]:
-        """A catalogue's attributes. In a table of orders, the other columns do not describe the item."""
-        if self._attributes is not None:
-            given = [name.strip() for name in self._attributes.split("|") if name.strip()]
-            places = [self._place(name, names) for name in given]
-        elif find_name("user", names) is None:
-            places = [
-                at
-                for at, name in enumerate(names)
-                if at not in columns.values()
-                and not re.fullmatch(r"|op|Unnamed: \d+|__index_level_\d__|.*\*.*", name)
-            ]
-        else:
-            places = []
-        if len(places) > values.MAX_ATTRIBUTES:
-            raise InputError(
-                f"an item may have {values.MAX_ATTRIBUTES} attributes. Name those to keep, as in "
-                f"--item-columns 'attributes={names[places[0]]}|{names[places[1]]}'"
-            )
-        if len(columns) == 1 and not places:
-            raise InputError(f"no title or tags were found; {_listing(names)}. Use {self.flag} title=COLUMN")
-        cleaned = {
-            at: re.sub(r"^attributes\.|[=!<>\x00-\x1f]", "", names[at]).strip()[: values.MAX_NAME_LENGTH]
-            for at in places
-        }
-        return {ATTRIBUTE + name: at for at, name in cleaned.items() if name}
-
-    def _place(self, name: str, names: Sequence[str]) -> int:
-        if (at := _index(name, names)) is None:
-            raise InputError(f"{self.flag}: there is no column {name!r}; {_listing(names)}")
-        return at
-
-    def _overridden(self, found: dict[str, int], names: Sequence[str]) -> dict[str, int]:
-        given = self._given(names, numbers=True)
-        for field, name in self._named.items():
-            if name not in _SKIP and field not in given:
-                self._place(name, names)
-        if self._complete:
-            return given
-        return {f: at for f, at in found.items() if f not in self._named and at not in given.values()} | given
-
-    def _given(self, names: Sequence[str], numbers: bool) -> dict[str, int]:
+    def given(self, names: Sequence[str], numbers: bool) -> dict[str, int]:
         given = {}
-        for field, name in self._named.items():
-            if name in _SKIP:
-                continue
+        for field, name in self.named.items():
             if numbers and name.isdecimal() and name not in names and 0 < int(name) <= len(names):
                 given[field] = int(name) - 1
-            elif (at := _index(name, names)) is not None and (numbers or not name.isdecimal()):
+            elif (
+                name not in _SKIP
+                and (at := _index(name, names)) is not None
+                and (numbers or not name.isdecimal())
+            ):
                 given[field] = at
         return given
 
-    def _usual(self, names: Sequence[str]) -> dict[str, int]:
-        fields = list(self.order)
-        if not self.catalogue:
-            fields += ["type", "event_id", *(("op", *CATALOGUE_FIELDS[1:]) if "op" in names else ())]
-        also = {"rating": RATING_NAMES[self._feedback], "item": ("id",) if self.catalogue else ()}
-        found = {}
-        for field in fields:
-            path = self._mapped.get(field)
+    def usual(self, names: Sequence[str]) -> dict[str, int]:
+        fields = self.order if self.catalogue else (*self.order, "type", "event_id")
+        also = {"rating": RATING_NAMES[self.feedback], "item": ("id",) if self.catalogue else ()}
+        has_ops, found = "op" in names and not self.catalogue, {}
+        for field in (*fields, *(CATALOGUE_FIELDS[1:] if has_ops else ())):
+            path = self.mapped.get(field)
             at = _index(path, names) if path and path != field else None
             at = find_name(field, names, also.get(field, ())) if at is None else at
             if at is not None:
                 found[field] = at
-        if "op" in found:
-            found |= {field: names.index(field) for field in ("into", "items", "label") if field in names}
-        if "timestamp" in found and plain_name(names[found["timestamp"]]) == "date":
-            clock = _index("time", names)
-            if clock is not None:
-                found["clock"] = clock
-        if self.catalogue and "item" in found and not plain_name(names[found["item"]]).endswith("id"):
-            bare_id = _index("id", names)
-            if bare_id is not None:  # in `id,movie` the movie is the title
-                found.setdefault("title", found["item"])
-                found["item"] = bare_id
+        found |= {
+            field: names.index(field)
+            for field in ("op", "into", "items", "label")
+            if has_ops and field in names
+        }
+        clock, bare_id = _index("time", names), _index("id", names)
+        if clock is not None and "timestamp" in found and plain_name(names[found["timestamp"]]) == "date":
+            found["clock"] = clock
+        if self.catalogue and bare_id is not None and not plain_name(names[found["item"]]).endswith("id"):
+            found.setdefault("title", found["item"])  # in `id,movie` the movie is the title
+            found["item"] = bare_id
         return found
 
-    def _checked(self, columns: dict[str, int], names: Sequence[str], sample: Sample) -> dict[str, int]:
-        if max(columns.values(), default=0) >= len(names):
-            raise InputError(f"{self.flag} lists more columns than the {len(names)} that were found")
-        if missing := [key for key in self.keys if key not in columns]:
-            advice = f"Use {self.flag} " + ",".join(f"{key}=COLUMN" for key in missing)
-            if len(names) > 3 and columns.keys() <= {"user"} and not self.catalogue:
-                cells = [cell for at in range(1, min(len(names), 30)) for cell in sample(at)]
-                if _mostly(
-                    lambda cell: _is_number(cell) and abs(float(cell)) <= _HIGHEST_RATING, cells, 0.95
-                ):
-                    advice = "If each row is a user and each column an item, use --matrix"
-            raise InputError(f"no {' or '.join(missing)} column was found; {_listing(names)}. {advice}")
-        if not (
-            self.catalogue
-            or self.implicit
-            or columns.keys() & {"rating", "op"}
-            or ("type" in columns and self.types)
+    def listed(self, columns: dict[str, int]) -> str:
+        """The flag that says what each of these columns is."""
+        fields = {at: field for field, at in columns.items()}
+        return f"{self.flag}=" + ",".join(fields.get(at, "-") for at in range(max(fields) + 1))
+
+
+class ColumnFinder:
+    """Finds the wanted fields in one table. `sample` gives the first values of a column."""
+
+    def __init__(self, wanted: Wanted, names: Sequence[str], sample: Callable[[int], list[Any]]) -> None:
+        self._wanted, self._names, self._sample = wanted, names, sample
+        more = ", ..." if len(names) > 30 else ""
+        self._listing = "the columns are " + ", ".join(name[:40] for name in names[:30]) + more
+
+    def by_name(self) -> dict[str, int]:
+        wanted = self._wanted
+        found = wanted.usual(self._names)
+        if places := wanted.places:
+            return self._checked(
+                {field: found[field] for field in places} if found.keys() >= places.keys() else places
+            )
+        if (
+            "type" in found
+            and not wanted.types
+            and len(set(map(str, self._sample(found["type"])))) > _MOST_TYPES
         ):
+            del found["type"]
+        columns = self._checked(self._overridden(found))
+        return columns | (self._attributes(columns) if wanted.catalogue else self._plain_fields(columns))
+
+    def by_place(self, first: int) -> dict[str, int]:
+        """For a table with no names, whose own columns start at `first`."""
+        wanted, width = self._wanted, len(self._names)
+        places = dict(zip(wanted.order, range(first, min(width, first + 2)), strict=False))
+        for at in range(first + 2, min(width, first + 4)):
+            is_time = self._mostly(_looks_like_time, at)
+            if not wanted.catalogue:
+                is_time |= width - first == 4 and "rating" in places
+                places.setdefault("timestamp" if is_time and "timestamp" not in places else "rating", at)
+            elif at == first + 2 and not (is_time or self._mostly(lambda c: _is_number(c) or "://" in c, at)):
+                places["tags"] = at
+        columns = self._checked(wanted.places or self._overridden(places))
+        for field, at in columns.items():
+            if wanted.looks_for(field) and (cause := self._nonsense(field, at)):
+                raise InputError(
+                    f"there is no header, and {self._names[at]}, taken for the {field}, {cause}. "
+                    f"Say what each column is, as in {wanted.listed(self._likely_places(first) or columns)}"
+                )
+        wanted.guessed = set(filter(wanted.looks_for, columns))
+        return columns | ({} if wanted.catalogue else self._plain_fields(columns))
+
+    def _mostly(self, holds: Callable[[Any], object], at: int, share: float = 0.5) -> bool:
+        filled = [cell for cell in self._sample(at) if not is_blank(cell)]
+        return sum(bool(holds(cell)) for cell in filled) > share * len(filled)
+
+    def _counts_rows(self, at: int) -> bool:
+        cells = self._sample(at)
+        return any(
+            cells == list(map(str, range(n, n + len(cells)))) and len(cells) > 1 + 8 * n for n in (0, 1)
+        )
+
+    def _nonsense(self, field: str, at: int) -> str | None:
+        wanted = self._wanted
+        highest = max(wanted.settings.rating_max or 0, _HIGHEST_RATING)
+        if field in ("user", "item", "title") and time_kind(self._sample(at)) == "date":
+            return "holds dates"
+        if field in ("user", "item") and self._mostly(re.compile(r"\d\.[1-9]").fullmatch, at, 0.2):
+            return "holds fractions"
+        if field == "user" and len(self._names) > 4 and self._counts_rows(at):
+            return "counts the rows"
+        if field == "title" and self._mostly(_is_number, at, 0.8):
+            return "holds numbers"
+        if field == "rating" and (not wanted.implicit or self._counts_rows(0)):
+            is_high = self._mostly(lambda cell: _is_number(cell) and float(cell) > highest, at, 0.2)
+            return f"holds numbers above {highest:g}" if is_high else None
+        in_1970 = self._mostly(
+            lambda cell: _is_number(cell) and float(cell) < YEAR_1971 and not time_kind([cell]), at
+        )
+        return (
+            "holds times in 1970" if field == "timestamp" and in_1970 and not wanted.options.dates else None
+        )
+
+    def _likely_places(self, first: int) -> dict[str, int] | None:
+        free = list(range(first, len(self._names)))
+        times = sorted((kind, -at) for at in free if (kind := time_kind(self._sample(at))))  # dates first
+        if self._wanted.catalogue:
+            texts = [at for at in free[1:] if not self._mostly(_is_number, at) and ("date", -at) not in times]
+            return {"item": first, "title": texts[0]} if texts else None
+        fields, time = EVENT_FIELDS[: 2 if self._wanted.implicit else 3], [-at for _, at in times[:1]]
+        free = [at for at in free if at not in time]
+        free = free[len(free) > len(fields) and self._counts_rows(free[0]) :][: len(fields)]
+        return (
+            dict(zip((*fields, "timestamp"), free + time, strict=False)) if len(free) == len(fields) else None
+        )
+
+    def _plain_fields(self, columns: dict[str, int]) -> dict[str, int]:
+        """Unused columns that plainly hold the time or the weight. Where that is only likely, it asks."""
+        wanted, found = self._wanted, {}
+        words = [re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower() for name in self._names]
+        unused = [at for at in range(len(words)) if at not in columns.values()]
+
+        def may_be_time(at: int) -> bool:
+            kind = None if _names_other_time(words[at]) else time_kind(self._sample(at))
+            return kind == "date" or bool(kind and (wanted.guessed or _names_time(words[at])))
+
+        def may_be_weight(at: int) -> bool:
+            return bool(_names_quantity(words[at]) or _names_weight(words[at])) and self._mostly(
+                _is_number, at
+            )
+
+        searches = {"timestamp": ("times", may_be_time, _names_time)}
+        if wanted.implicit and ("type" not in columns or wanted.types.use_quantity):
+            searches["rating"] = ("weights", may_be_weight, _names_quantity)
+        for field, (what, may_be, is_plain) in searches.items():
+            likely = list(filter(may_be, unused)) if field not in columns and wanted.looks_for(field) else []
+            if len(plain := [at for at in likely if is_plain(words[at])]) == 1:
+                found[field] = plain[0]
+            elif likely:
+                name, given = self._names[(plain or likely)[0]], [f"{f}={c}" for f, c in wanted.named.items()]
+                use, leave = (shlex.quote(",".join([*given, f"{field}={c}"])) for c in (name, ""))
+                raise InputError(
+                    f"{name!r} may hold the events' {what}. Use it with --columns {use}, "
+                    f"or leave it out with --columns {leave}"
+                )
+        return found
+
+    def _attributes(self, columns: dict[str, int]) -> dict[str, int]:
+        names, given = self._names, self._wanted.attributes
+        if (
+            given is None and find_name("user", names) is None
+        ):  # in a table of orders, they are not the item's
+            places = [
+                at
+                for at, name in enumerate(names)
+                if at not in columns.values() and not _is_no_attribute(name)
+            ]
+        else:
+            places = [self._place(name.strip()) for name in (given or "").split("|") if name.strip()]
+        if len(places) > MAX_ATTRIBUTES:
             raise InputError(
-                f"no rating column was found; {_listing(names)}. Use --columns rating=COLUMN, "
+                f"an item may have {MAX_ATTRIBUTES} attributes. Name those to keep, as in "
+                f"--item-columns 'attributes={names[places[0]]}|{names[places[1]]}'"
+            )
+        if len(columns) == 1 and not places:
+            raise InputError(f"no title or tags were found; {self._listing}. Use --item-columns title=COLUMN")
+        cleaned = {re.sub(r"^attributes\.|[=!<>\x00-\x1f]", "", names[at]).strip(): at for at in places}
+        return {ATTRIBUTE + name[:MAX_NAME_LENGTH]: at for name, at in cleaned.items() if name}
+
+    def _place(self, name: str) -> int:
+        if (at := _index(name, self._names)) is None:
+            raise InputError(f"{self._wanted.flag}: there is no column {name!r}; {self._listing}")
+        return at
+
+    def _overridden(self, found: dict[str, int]) -> dict[str, int]:
+        wanted = self._wanted
+        given = wanted.given(self._names, numbers=True)
+        given |= {
+            f: self._place(name) for f, name in wanted.named.items() if name not in _SKIP and f not in given
+        }
+        return {f: at for f, at in found.items() if wanted.looks_for(f) and at not in given.values()} | given
+
+    def _checked(self, columns: dict[str, int]) -> dict[str, int]:
+        wanted, width = self._wanted, len(self._names)
+        if max(columns.values(), default=0) >= width:
+            raise InputError(f"{wanted.flag} lists more columns than the {width} that were found")
+        if missing := [key for key in wanted.keys if key not in columns]:
+            advice = f"Use {wanted.flag} " + ",".join(f"{key}=COLUMN" for key in missing)
+            cells = (cell for at in range(1, min(width, 30)) for cell in self._sample(at))
+            if (
+                width > 3
+                and columns.keys() <= {"user"}
+                and all(re.fullmatch(r"-?\d?\d?([.,]\d+)?|NA|NaN", str(c)) for c in cells)
+            ):
+                advice = "If each row is a user and each column an item, use --matrix"
+            raise InputError(f"no {' or '.join(missing)} column was found; {self._listing}. {advice}")
+        has_value = columns.keys() & {"rating", "op", *(["type"] if wanted.types else [])}
+        if not (wanted.catalogue or wanted.implicit or has_value):
+            raise InputError(
+                f"no rating column was found; {self._listing}. Use --columns rating=COLUMN, "
                 "or --feedback implicit for views and purchases"
             )
         return columns
 
 
-def _mostly(holds: Callable[[Any], object], cells: Sequence[Any], share: float = 0.5) -> bool:
-    filled = [cell for cell in cells if not values.is_blank(cell)]
-    return sum(bool(holds(cell)) for cell in filled) > share * len(filled)
-
-
 def _is_number(cell: Any) -> bool:
-    return bool(re.fullmatch(values.NUMBER, str(cell)))
-
-
-def _is_index(cells: list[str]) -> bool:
-    return len(cells) > 1 and any(cells == list(map(str, range(n, n + len(cells)))) for n in (0, 1))
-
-
-def _are_types(cells: list[Any]) -> bool:
-    return len(set(map(str, cells))) <= _MOST_TYPES
-
-
-def _words(name: str) -> set[str]:
-    return set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-
-
-def _time_kind(cells: list[Any]) -> str | None:
-    """Whether most cells are each a "date", or a "number" that is a time between 1990 and 2040."""
-    if _mostly(lambda cell: isinstance(cell, date) or (not _is_number(cell) and _is_date(cell)), cells):
-        return "date"
-    numbers = np.array([values.bare_number(cell) for cell in cells if not values.is_blank(cell)], np.float64)
-    years = 1970 + microseconds(values.compact_dates(numbers)) / (YEAR_1971 * 1e6)
-    return "number" if ((years > 1990) & (years < 2040)).sum() > len(numbers) / 2 else None
-
-
-def _is_date(cell: Any) -> bool:
-    try:
-        return bool(values.date_order(cell)) or (
-            values.bare_number(cell) is None and bool(values.read_timestamp(cell))
-        )
-    except values.Refusal:
-        return False
+    return bool(re.fullmatch(NUMBER, str(cell)))
 
 
 def _index(name: str, names: Sequence[str]) -> int | None:
@@ -419,11 +302,3 @@ def _index(name: str, names: Sequence[str]) -> int | None:
         return names.index(name)
     plain = plain_name(name)
     return next((at for at, other in enumerate(names) if plain and plain_name(other) == plain), None)
-
-
-def _listing(names: Sequence[str]) -> str:
-    return (
-        "the columns are "
-        + ", ".join(name[:40] for name in names[:30])
-        + (", ..." if len(names) > 30 else "")
-    )

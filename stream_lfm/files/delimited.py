@@ -22,7 +22,7 @@ from stream_lfm.errors import InputError, UsageError
 from stream_lfm.events.batch import Reject
 from stream_lfm.events.mapping import find_name
 from stream_lfm.events.values import Refusal
-from stream_lfm.files.columns import EVENT_FIELDS, Wanted
+from stream_lfm.files.columns import EVENT_FIELDS, ColumnFinder, Wanted
 from stream_lfm.files.export import MISSING, is_rounded, is_whole_float, unprotect
 from stream_lfm.files.options import FileOptions
 from stream_lfm.files.table import Chunk, Coded, Column, coded, from_python, take
@@ -79,7 +79,6 @@ class TextLayout:
     names: list[str]
     cells: int  # in a usual row; more than the names where rows end with a separator
     columns: dict[str, int]
-    guessed: set[str]
 
 
 def find_layout(lines: list[str], wanted: Wanted, options: FileOptions) -> TextLayout:
@@ -111,9 +110,8 @@ def find_layout(lines: list[str], wanted: Wanted, options: FileOptions) -> TextL
             "If it has a separator, name it with --separator"
         )
     numbered_header = options.header is not False and _starts_with_numbers(rows, options.header)
-    if not numbered_header and (
-        options.header or (options.header is None and _starts_with_names(rows, wanted))
-    ):
+    is_named = _starts_with_names(rows, wanted) if options.header is None else options.header
+    if is_named and not numbered_header:
         try:
             return _with_header(dialect, rows, wanted)
         except InputError as error:
@@ -122,8 +120,8 @@ def find_layout(lines: list[str], wanted: Wanted, options: FileOptions) -> TextL
     names = [f"column {number}" for number in range(1, used + 1)]
     line, first = (rows[0][0], int(not rows[0][1][0])) if numbered_header else (0, 0)
     body = [cells for _, cells in rows[numbered_header:]]
-    columns, guessed = wanted.by_place(names, lambda at: [cells[at] for cells in body], first)
-    return TextLayout(dialect, line, names, width, columns, guessed)
+    columns = ColumnFinder(wanted, names, lambda at: [cells[at] for cells in body]).by_place(first)
+    return TextLayout(dialect, line, names, width, columns)
 
 
 def _best_dialect(agreement: dict[Dialect, int]) -> Dialect:
@@ -133,18 +131,14 @@ def _best_dialect(agreement: dict[Dialect, int]) -> Dialect:
 def matrix_rows(text: Text, options: FileOptions) -> Iterator[list[str]]:
     """User, item and rating for each filled cell of a table with a row per user and a column per item."""
     numbered = list(enumerate(text.sample()[:_SAMPLE_ROWS]))
-    dialect = _best_dialect(
-        {d: _usual_width(_split(numbered, d))[1] for d in map(Dialect, _separators(options))}
-    )
+    dialects = map(Dialect, _separators(options))
+    dialect = _best_dialect({each: _usual_width(_split(numbered, each))[1] for each in dialects})
     lines = (line for block in text.blocks() for line in dialect.prepare(block).split("\n") if line.strip())
     items = dialect.split(next(lines, ""))[1:]
     yield ["user", "item", "rating"]
     for user, *cells in map(dialect.split, lines):
-        yield from (
-            [user, item, cell]
-            for item, cell in zip_longest(items, cells, fillvalue="")
-            if cell.strip() not in MISSING
-        )
+        pairs = zip_longest(items, cells, fillvalue="")
+        yield from ([user, item, cell] for item, cell in pairs if cell.strip() not in MISSING)
 
 
 def _separators(options: FileOptions) -> list[str]:
@@ -178,15 +172,8 @@ def _usual_width(rows: Rows) -> tuple[int, int]:
 def _with_header(dialect: Dialect, rows: Rows, wanted: Wanted) -> TextLayout:
     line, header = rows[0]
     names = _without_trailing_blanks(header)
-    cells = max(_usual_width(rows)[0], len(names))
-    return TextLayout(
-        dialect,
-        line,
-        names,
-        cells,
-        wanted.by_name(names, lambda at: [row[at] for _, row in rows[1:] if at < len(row)]),
-        set(),
-    )
+    finder = ColumnFinder(wanted, names, lambda at: [row[at] for _, row in rows[1:] if at < len(row)])
+    return TextLayout(dialect, line, names, max(_usual_width(rows)[0], len(names)), finder.by_name())
 
 
 def _without_trailing_blanks(cells: list[str]) -> list[str]:
@@ -214,7 +201,8 @@ def _starts_with_names(rows: Rows, wanted: Wanted) -> bool:
     if all(map(_has_digit, first[:2])):  # col1,col2
         return all(_is_number(cell) for row in rest for cell in row[:2])
     in_words = [at for at, cell in enumerate(first) if cell and not _has_digit(cell)]
-    if not any(map(_has_digit, first)) and any(find_name(field, first) is not None for field in wanted.order):
+    is_named = not first[0] or any(find_name(field, first) is not None for field in wanted.order)
+    if is_named and not any(map(_has_digit, first)):
         return True
     if wanted.catalogue:  # titles may or may not have digits
         in_words = [at for at in in_words if at == 0]
@@ -268,7 +256,7 @@ class DelimitedTable:
 
     def __init__(self, text: Text, layout: TextLayout) -> None:
         self._text, self._layout, self._dialect = text, layout, layout.dialect
-        self.names, self.columns, self.guessed = layout.names, layout.columns, layout.guessed
+        self.names, self.columns = layout.names, layout.columns
         self._used = sorted(set(self.columns.values()))
         exported = tuple(self.names) in (EVENT_FIELDS, (*EVENT_FIELDS, "type"))
         self._cleaners = {

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -16,10 +17,10 @@ from stream_lfm.events import values
 from stream_lfm.events.batch import WITHOUT_ITEM, WITHOUT_USER, Op
 from stream_lfm.events.rules import Draft, read_op
 from stream_lfm.events.types import UNTYPED, example_types, is_negative
-from stream_lfm.events.values import Refusal, read_id
-from stream_lfm.files.columns import ATTRIBUTE, YEAR_1971, Wanted
+from stream_lfm.events.values import YEAR_1971, Refusal, read_id
+from stream_lfm.files.columns import ATTRIBUTE, Wanted
 from stream_lfm.files.export import MISSING
-from stream_lfm.files.options import SERIAL_DAYS, FileOptions
+from stream_lfm.files.options import SERIAL_DAYS
 from stream_lfm.files.table import (
     Chunk,
     Coded,
@@ -46,9 +47,9 @@ class Unsettled(Exception):
 
 
 class Drafter:
-    def __init__(self, wanted: Wanted, options: FileOptions) -> None:
-        self.decimal: str | None = options.decimal
-        self.times = TimeReader(options.dates)
+    def __init__(self, wanted: Wanted) -> None:
+        self.decimal: str | None = wanted.options.decimal
+        self.times = TimeReader(wanted.options.dates)
         self.left_out: dict[str, str] = {}  # for each attribute, why some of its cells were not kept
         self._wanted = wanted
 
@@ -57,9 +58,8 @@ class Drafter:
         count, cells = len(chunk.lines), chunk.cells
         none, absent = np.full(count, -1, np.int32), np.full(count, np.nan)
         op = np.full(count, Op.SET_ITEM if self._wanted.catalogue else Op.RATE, np.int8)
-        draft = Draft(
-            [], [], op, none, none, absent, absent, np.arange(start, start + count), [], none.astype(np.int16)
-        )
+        positions = np.arange(start, start + count)
+        draft = Draft([], [], op, none, none, absent, absent, positions, [], none.astype(np.int16))
         faults, rated = draft.faults, np.ones(count, np.bool_)
         if "op" in cells:
             ops = coded(cells["op"])
@@ -68,13 +68,12 @@ class Drafter:
             rated = self._read_types(coded(cells["type"]), draft)
         if "user" in cells:
             draft.user_ids, draft.user = _ids(cells["user"], "user", _other_than(op, *WITHOUT_USER), faults)
-        draft.item_ids, draft.item = _ids(
-            cells["item"], "item", _other_than(op, *WITHOUT_ITEM, Op.IMPRESSION), faults
-        )
+        has_item = _other_than(op, *WITHOUT_ITEM, Op.IMPRESSION)
+        draft.item_ids, draft.item = _ids(cells["item"], "item", has_item, faults)
         rated &= op == Op.RATE.value
         if "rating" in cells:
             self._read_ratings(cells["rating"], draft, rated)
-        if "quantity" in cells:
+        if "quantity" in cells and self._wanted.implicit and self._wanted.types:
             self._read_ratings(cells["quantity"], draft, rated & (draft.type >= 0) & np.isnan(draft.rating))
         if not self._wanted.types:
             self._question_types(draft)
@@ -82,9 +81,7 @@ class Drafter:
             draft.timestamp = self.times.read(timestamps_of(chunk), faults)
         if "event_id" in cells:
             column = coded(cells["event_id"])
-            ids = read_each(
-                column, lambda value: "" if value is None else read_id(value, "event_id").strip(), faults
-            )
+            ids = read_each(column, lambda value: "" if value is None else read_id(value, "event_id"), faults)
             ids = [None if text in MISSING else text for text in ids]
             draft.event_ids = {row: ids[code] for row, code in enumerate(column.codes.tolist()) if ids[code]}
         if op.any():
@@ -94,13 +91,9 @@ class Drafter:
     def _read_types(self, column: Coded, draft: Draft) -> NDArray[np.bool_]:
         """Set each row's type, or the op that it stands for. Returns which rows use their rating."""
         typed = draft.op == Op.RATE.value
-        read = [
-            found or (None, UNTYPED)
-            for found in read_each(column, self._wanted.types.read, draft.faults, typed)
-        ]
-        ops = np.array([-1 if meaning.op is None else meaning.op for _, meaning in read], np.int8)[
-            column.codes
-        ]
+        read = read_each(column, self._wanted.types.read, draft.faults, typed)
+        read = [found or (None, UNTYPED) for found in read]
+        ops = np.array([-1 if kind.op is None else kind.op for _, kind in read], np.int8)[column.codes]
         draft.ignored = np.flatnonzero(typed & (ops < 0)).tolist()
         draft.op[typed & (ops > 0)] = ops[typed & (ops > 0)]
         names = Coded([name or "" for name, _ in read], column.codes)
@@ -133,41 +126,26 @@ class Drafter:
 
     def _read_op_fields(self, chunk: Chunk, draft: Draft) -> None:
         readers = {"title": _title, "tags": _list, "available": _truth, "items": _list}
-        fields = {
-            name: _listed(chunk.cells[name])
-            for name in chunk.cells.keys() & {*readers, "attributes", "into", "label"}
-        }
-        attributes = {
-            name.removeprefix(ATTRIBUTE): self._attribute(
-                name.removeprefix(ATTRIBUTE), coded(column), chunk.untyped
-            )
-            for name, column in chunk.cells.items()
-            if name.startswith(ATTRIBUTE)
-        }
+        names = chunk.cells.keys() & {*readers, "attributes", "into", "label"}
+        fields = {name: _listed(chunk.cells[name], readers.get(name)) for name in names}
+        extras = [field.removeprefix(ATTRIBUTE) for field in chunk.cells if field.startswith(ATTRIBUTE)]
+        attributes = {name: self._attribute(name, chunk) for name in extras}
         for row in np.flatnonzero(draft.op).tolist():
-            found = {
-                name: readers[name](cells[row]) if name in readers else cells[row]
-                for name, cells in fields.items()
-            }
-            draft.read_op_fields(row, found.get)
+            draft.read_op_fields(row, {name: cells[row] for name, cells in fields.items()}.get)
             if attributes and row in draft.details:
-                draft.details[row] = draft.details[row]._replace(
-                    attributes={name: cells[row] for name, cells in attributes.items()}
-                )
+                own = {name: cells[row] for name, cells in attributes.items()}
+                draft.details[row] = draft.details[row]._replace(attributes=own)
 
-    def _attribute(self, name: str, column: Coded, untyped: bool) -> list[Any]:
+    def _attribute(self, name: str, chunk: Chunk) -> list[Any]:
         """An extra column is no reason to lose an item's title, so a cell beyond the limits is left out."""
-        faults: dict[int, Refusal] = {}
-        read = read_each(
-            column,
-            lambda cell: values.read_attribute(
-                name, self._typed(cell) if untyped else _list(cell, split=False)
-            ),
-            faults,
-        )
-        if faults:
-            self.left_out.setdefault(name, next(iter(faults.values())).reason)
-        return _listed(Coded(read, column.codes))
+
+        def read(cell: Any) -> Any:
+            try:
+                return values.read_attribute(name, self._typed(cell) if chunk.untyped else cell)
+            except Refusal as refusal:
+                self.left_out.setdefault(name, refusal.reason)
+
+        return _listed(chunk.cells[ATTRIBUTE + name], read)
 
     def _typed(self, cell: str) -> Any:
         if (text := cell.strip()) in MISSING:
@@ -295,8 +273,9 @@ def _ids(
     return list(distinct), np.where(needed, np.array(renumbered, np.int32)[column.codes], np.int32(-1))
 
 
-def _listed(column: Column) -> list[Any]:
+def _listed(column: Column, read: Callable[[Any], Any] | None = None) -> list[Any]:
     distinct, codes = coded(column)
+    distinct = list(map(read, distinct)) if read else distinct
     return [distinct[code] for code in codes.tolist()]
 
 
@@ -306,9 +285,9 @@ def _title(value: Any) -> Any:
     return value.strip() or None if isinstance(value, str) else value
 
 
-def _list(value: Any, split: bool = True) -> Any:
+def _list(value: Any) -> Any:
     """`Crime|Drama`, `Crime;Drama`, `Crime, Drama`, or a list as JSON or Python writes it."""
-    if not isinstance(value, str) or not split:
+    if not isinstance(value, str):
         return value.tolist() if isinstance(value, np.ndarray) else value
     text = value.strip()
     if text.startswith("[") and text.endswith("]"):

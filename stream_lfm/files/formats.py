@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_lfm.errors import InputError
-from stream_lfm.files.columns import Wanted
+from stream_lfm.files.columns import ColumnFinder, Wanted
 from stream_lfm.files.delimited import DelimitedTable, find_layout, matrix_rows
 from stream_lfm.files.options import FileOptions
 from stream_lfm.files.table import Chunk, Coded, Column, Table, from_python
@@ -44,14 +44,14 @@ def source_name(source: Any) -> str:
     return ("standard input" if first == "-" else first) + (f" and {len(more):,} more" if more else "")
 
 
-def open_table(source: Any, wanted: Wanted, options: FileOptions, held: ExitStack) -> Table:
+def open_table(source: Any, wanted: Wanted, held: ExitStack) -> Table:
     if not (paths := source_paths(source)):
         return FrameTable(source, wanted)
     files = [file for path in paths for file in _files(path)]
     parts = {}
     for name, partition in files:
         try:
-            if table := _open_file(_rereadable(name, held), wanted, options, held, partition):
+            if table := _open_file(_rereadable(name, held), wanted, held, partition):
                 parts[name] = table
         except (OSError, InputError) as error:
             cause = getattr(error, "strerror", None) or error
@@ -77,9 +77,8 @@ def _files(path: str) -> list[tuple[str, dict[str, str]]]:
     ]
 
 
-def _open_file(
-    path: Path, wanted: Wanted, options: FileOptions, held: ExitStack, partition: dict[str, str]
-) -> Table | None:
+def _open_file(path: Path, wanted: Wanted, held: ExitStack, partition: dict[str, str]) -> Table | None:
+    options = wanted.options
     magic = _magic(path)
     if magic == b"PK\x03\x04":
         path = _unzipped(path, options, held)
@@ -154,10 +153,12 @@ def _sheet_rows(path: Path, options: FileOptions) -> Iterator[list[Any]]:
     try:
         with path.open("rb") as file:
             book = python_calamine.CalamineWorkbook.from_filelike(file)
-        sheets = {name: sheet for name in book.sheet_names if (sheet := book.get_sheet_by_name(name)).height}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
     except python_calamine.CalamineError as error:
         raise InputError(f"the workbook cannot be read ({error}); save the sheet as CSV") from None
-    for row in sheets[_chosen(list(sheets), options, "sheets")].iter_rows():
+    for row in sheets[
+        _chosen([name for name in sheets if sheets[name].height], options, "sheets")
+    ].iter_rows():
         # A workbook keeps 15 digits of a number, so a longer id is written as the rounded one that it is.
         yield [f"{cell:.15G}" if isinstance(cell, float) else cell for cell in row]
 
@@ -174,19 +175,13 @@ class PartsTable:
     def __init__(self, parts: dict[str, Table]) -> None:
         self._parts = parts
         name, first = next(iter(parts.items()))
-        self.unit, self.names, self.columns, self.guessed = (
-            first.unit,
-            first.names,
-            first.columns,
-            first.guessed,
-        )
+        self.unit, self.names, self.columns = first.unit, first.names, first.columns
         self.format = f"{len(parts):,} files, the first {first.format}"
-        for other, part in parts.items():
-            # A JSON record need not have every field.
-            if not isinstance(part, JsonTable) and (part.columns.keys(), part.guessed) != (
-                first.columns.keys(),
-                first.guessed,
-            ):
+        fields = {field: first.names[at] for field, at in first.columns.items()}
+        for other, part in parts.items():  # a JSON record need not have every field
+            if {f: part.names[at] for f, at in part.columns.items()} != fields and type(
+                part
+            ) is not JsonTable:
                 raise InputError(f"{other} has other columns than {name}; load them one at a time")
 
     def chunks(self) -> Iterator[Chunk]:
@@ -198,15 +193,15 @@ class ParquetTable:
 
     def __init__(self, path: Path, wanted: Wanted, partition: dict[str, str]) -> None:
         self._path, self._partition = path, partition
-        self.guessed: set[str] = set()
         try:
             with self._open() as file:
                 self.names = self._flat(pa.Table.from_batches([], file.schema_arrow)).column_names
-                self.columns = wanted.by_name(self.names, lambda at: self._sample(file, self.names[at]))
+                self.columns = ColumnFinder(wanted, self.names, lambda at: self._sample(file, at)).by_name()
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"the Parquet file is damaged or cut short: {error}") from None
 
-    def _sample(self, file: Any, name: str) -> list[Any]:
+    def _sample(self, file: Any, at: int) -> list[Any]:
+        name = self.names[at]
         batch = next(file.iter_batches(_SAMPLE_ROWS, columns=[name], use_threads=False), None)
         return _sample(self._flat(pa.Table.from_batches([batch]))[name]) if batch is not None else []
 
@@ -252,10 +247,8 @@ class FrameTable:
         else:
             raise InputError(f"expected a path or a data frame, not {type(frame).__name__}")
         self.names = list(map(str, keys))
-        self.guessed: set[str] = set()
-        self.columns = wanted.by_name(
-            self.names, lambda at: _sample(_from_series(frame[keys[at]][:_SAMPLE_ROWS]))
-        )
+        finder = ColumnFinder(wanted, self.names, lambda at: _sample(_from_series(frame[keys[at]])))
+        self.columns = finder.by_name()
         for index in self.columns.values():
             if self.names.count(self.names[index]) > 1:
                 raise InputError(f"two columns are named {self.names[index]!r}")

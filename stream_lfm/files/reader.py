@@ -1,5 +1,6 @@
 """The one reader of ratings and catalogue files. It reads a file through before it hands out any of it."""
 
+import secrets
 import shutil
 import tempfile
 import time
@@ -22,7 +23,6 @@ from stream_lfm.events.values import date_order, decimal_mark
 from stream_lfm.files.columns import ATTRIBUTE, Wanted
 from stream_lfm.files.drafts import Drafter, Unsettled, timestamps_of
 from stream_lfm.files.export import csv_cell, private_file
-from stream_lfm.files.fingerprint import Fingerprint, Marks
 from stream_lfm.files.formats import open_table, source_name
 from stream_lfm.files.options import FileOptions
 from stream_lfm.files.table import Chunk, coded
@@ -33,6 +33,7 @@ _EXAMPLES_OF_A_KIND = 3
 _reason_cell = lru_cache(maxsize=256)(csv_cell)
 _KEPT_ROWS = 1_500_000  # a file with more is parsed a second time, so that memory stays level
 
+Marks = Callable[[Wanted, str], Any]  # makes the fingerprint by which a load knows the file
 Fallback = Callable[[Draft], NDArray[np.int64]]  # a time for each row
 
 
@@ -49,9 +50,10 @@ class BadRows:
     def __len__(self) -> int:
         return self.kinds.total()
 
-    def add(self, rejects: list[Reject]) -> None:
+    def add(self, rejects: list[Reject], part: str | None) -> None:
         """Each position is a place in the file, in `unit`s."""
         for reject in sorted(rejects):
+            reject = reject._replace(reason=f"{part}: {reject.reason}") if part else reject
             self.kinds[reject.kind] += 1
             if self.kinds[reject.kind] <= _EXAMPLES_OF_A_KIND:
                 self.examples.append(reject)
@@ -79,7 +81,7 @@ class BadRows:
 class EventFile:
     """A file, a folder, a list of them, `-` for standard input, or a data frame. Most of it must be good.
 
-    `marks` say what to compare with files that were loaded before. `event_types` are the namespace's.
+    `event_types` are those stored with the namespace; without them, the setting's apply.
     """
 
     def __init__(
@@ -93,17 +95,14 @@ class EventFile:
         marks: Marks | None = None,
         event_types: GivenTypes = None,
     ) -> None:
-        options = options or FileOptions()
-        self.name = source_name(source)
-        self._wanted = Wanted(
-            settings, feedback, EventTypes.of(event_types, settings.event_types), options, catalogue
-        )
-        self._rules = Rules(settings, feedback, self._wanted.types)
-        self._drafter = Drafter(self._wanted, options)
+        self.name, types = source_name(source), EventTypes.of(event_types, settings.event_types)
+        self._wanted = Wanted(settings, feedback, types, options or FileOptions(), catalogue)
+        self._rules = Rules(settings, feedback, types)
+        self._drafter = Drafter(self._wanted)
         with ExitStack() as held:
             try:
-                self._table = open_table(source, self._wanted, options, held)
-                self._survey(marks or Marks(), held)
+                self._table = open_table(source, self._wanted, held)
+                self._survey(marks, held)
             except InputError as error:
                 raise InputError(f"{self.name}: {error}") from None
             self._held = held.pop_all()
@@ -123,20 +122,13 @@ class EventFile:
             details.append("decimal commas")
         if times.style:
             details.append(f"{times.style} dates")
+        columns = {field: table.names[index] for field, index in table.columns.items()}
         return {
             "format": ", ".join(details),
-            "columns": {
-                field: table.names[index]
-                for field, index in table.columns.items()
-                if not field.startswith(ATTRIBUTE)
-            },
-            "attributes": [
-                field.removeprefix(ATTRIBUTE) for field in table.columns if field.startswith(ATTRIBUTE)
-            ],
+            "columns": {field: name for field, name in columns.items() if not field.startswith(ATTRIBUTE)},
+            "attributes": [field.removeprefix(ATTRIBUTE) for field in columns if field.startswith(ATTRIBUTE)],
             "left_out": list(self._drafter.left_out.values()),
-            "unused": [
-                name for at, name in enumerate(table.names) if name and at not in table.columns.values()
-            ],
+            "unused": [name for name in table.names if name and name not in columns.values()],
         }
 
     def batches(self, now_us: int | Fallback | None = None) -> Iterator[EventBatch]:
@@ -145,7 +137,7 @@ class EventFile:
         Positions count rows from 0, and the spans follow one another. Bad rows are in `bad_rows` only.
         """
         now_us = time.time_ns() // 1000 if now_us is None else now_us
-        total, source, end = self.fingerprint.rows, f"file:{self.fingerprint.digest}", 0
+        total, source, end = self._rows, f"file:{secrets.token_hex(16)}", 0
         ops_before = 0
         for draft in self._kept if total <= _KEPT_ROWS else (draft for _, draft in self._drafts()):
             fallback = now_us(draft) if callable(now_us) else now_us
@@ -178,36 +170,28 @@ class EventFile:
                 yield chunk, self._drafter.draft(chunk, start)
                 start += len(chunk.lines)
 
-    def _survey(self, marks: Marks, held: ExitStack) -> None:
-        self.good_rows = self.ignored_rows = 0
-        self.fingerprint = Fingerprint(
-            marks, self._wanted.types, self._wanted.implicit, self._wanted.reads_ids(self._table.format)
-        )
-        ids: dict[str, set[str]] = {field: set() for field in self._table.guessed & {"user", "item"}}
+    def _survey(self, marks: Marks | None, held: ExitStack) -> None:
+        self._rows = self.good_rows = self.ignored_rows = 0
+        self.fingerprint: Any = marks and marks(self._wanted, self._table.format)
+        ids: dict[str, set[str]] = {field: set() for field in self._wanted.guessed & {"user", "item"}}
         self._kept: list[Draft] = []
         self.bad_rows = BadRows(self._table.unit)
         held.callback(self.bad_rows.close)
         try:
             for chunk, draft in self._drafts():
                 batch = self._rules.check(draft, 0, chunk.raw)
-                lines = chunk.lines[
-                    [reject.position - self.fingerprint.rows for reject in batch.rejects]
-                ].tolist()
-                placed = [
-                    reject._replace(position=line) for reject, line in zip(batch.rejects, lines, strict=True)
-                ]
-                where = f"{chunk.part}: " if chunk.part else ""
-                self.bad_rows.add(
-                    [bad._replace(reason=where + bad.reason) for bad in chunk.broken + placed]
-                    if where
-                    else chunk.broken + placed
-                )
-                good = np.isin(draft.position, batch.position) if batch.op is not draft.op else None
-                self.fingerprint.add(draft, good)
+                lines = chunk.lines[[reject.position - self._rows for reject in batch.rejects]].tolist()
+                placed = [bad._replace(position=line) for bad, line in zip(batch.rejects, lines, strict=True)]
+                self.bad_rows.add(chunk.broken + placed, chunk.part)
+                good = np.zeros(len(draft.op), np.bool_)
+                good[batch.position - self._rows] = True
+                if self.fingerprint:
+                    self.fingerprint.add(draft, good)
                 for field, found in ids.items():
                     found.update((batch.user_ids if field == "user" else batch.item_ids)[: _FEW_IDS + 1])
-                self._kept = [*self._kept, draft] if self.fingerprint.rows <= _KEPT_ROWS else []
-                self.good_rows += len(batch) if good is None else int(good.sum())
+                self._rows += len(good)
+                self._kept = [*self._kept, draft] if self._rows <= _KEPT_ROWS else []
+                self.good_rows += int(np.count_nonzero(good))
                 self.ignored_rows += len(draft.ignored)
         except Unsettled as unsettled:
             self._settle(unsettled.args[0])
@@ -216,30 +200,28 @@ class EventFile:
             raise InputError(self._mostly_bad())
         for field, found in ids.items():
             if len(found) <= _FEW_IDS and self.good_rows >= _MANY_ROWS and not self._wanted.catalogue:
-                cause = f"has only {len(found)} different values in {self.good_rows:,} rows"
-                raise self._wanted.doubt(field, cause, self._table.names, self._table.columns)
+                raise InputError(
+                    f"there is no header, and the {field} column has only {len(found)} different values. "
+                    f"Say what each column is; as read, that is {self._wanted.listed(self._table.columns)}"
+                )
 
     def _settle(self, question: str) -> None:
         """Let the whole column say how to read a value that could be read in two ways."""
         if question == "dates":
-            proofs, unsure = self._evidence(timestamps_of, date_order)
+            proofs, unsure = self._evidence("timestamp", date_order)
             ask = "which of day and month comes first. Use --dates day-first or --dates month-first"
             self._drafter.times.style = _answer(proofs, unsure, ask) or "day-first"
         else:
-            proofs, unsure = self._evidence(lambda chunk: chunk.cells["rating"], decimal_mark)
+            proofs, unsure = self._evidence("rating", decimal_mark)
             ask = "whether a comma is the decimal mark. Use --decimal , or --decimal ."
             mixed = len(proofs) > 1 and not unsure  # 4,5 beside 3.5 leaves no doubt about either
             self._drafter.decimal = "," if mixed else _answer(proofs, unsure, ask) or "."
 
-    def _evidence(
-        self, column_of: Callable[[Chunk], Any], proves: Callable[[Any], str | None]
-    ) -> tuple[dict[str, str], str | None]:
+    def _evidence(self, field: str, proves: Callable[[Any], str | None]) -> tuple[dict[str, str], str | None]:
         """An example for each answer that some value proves, and one of a value that needs an answer."""
         examples: dict[str, str] = {}
-        for chunk in self._table.chunks():
-            if ("timestamp" if proves is date_order else "rating") not in chunk.cells:
-                continue
-            values, codes = coded(column_of(chunk))
+        for chunk in (chunk for chunk in self._table.chunks() if field in chunk.cells):
+            values, codes = coded(timestamps_of(chunk) if field == "timestamp" else chunk.cells[field])
             for code, answer in enumerate(map(proves, values)):
                 if answer and answer not in examples:
                     line = chunk.lines[np.argmax(codes == code)]
@@ -250,13 +232,10 @@ class EventFile:
         bad, reading = self.bad_rows, self.reading
         columns = ", ".join(f"{field}={name}" for field, name in reading["columns"].items())
         total = len(bad) + self.good_rows + self.ignored_rows
-        return "\n".join(
-            [
-                f"{len(bad):,} of {total:,} rows are bad, so none was taken.",
-                *(f"  {line}" for line in bad.describe()),
-                f"It was read as {reading['format']}, with {columns}.",
-                "If that is wrong, see --columns and --separator.",
-            ]
+        lines = "".join(f"  {line}\n" for line in bad.describe())
+        return (
+            f"{len(bad):,} of {total:,} rows are bad, so none was taken.\n{lines}It was read as "
+            f"{reading['format']}, with {columns}.\nIf that is wrong, see --columns and --separator."
         )
 
 

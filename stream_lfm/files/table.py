@@ -37,7 +37,6 @@ class Table(Protocol):
     unit: str  # what `Chunk.lines` counts
     names: list[str]
     columns: dict[str, int]  # field -> index into names
-    guessed: set[str]  # the fields that only their place identified
 
     @property
     def format(self) -> str: ...

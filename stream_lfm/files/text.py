@@ -7,6 +7,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,18 @@ import numpy as np
 
 from stream_lfm.errors import InputError, UsageError
 from stream_lfm.events.batch import Reject
-from stream_lfm.events.mapping import FieldPath, debezium_change, leaf_paths, spread
+from stream_lfm.events.event import Event
+from stream_lfm.events.mapping import (
+    FieldMapping,
+    FieldPath,
+    debezium_change,
+    find_name,
+    spread,
+    usable_paths,
+)
 from stream_lfm.events.payload import read_json_object
 from stream_lfm.events.values import Refusal
-from stream_lfm.files.columns import STANDARD_FIELDS, Wanted
+from stream_lfm.files.columns import ColumnFinder, Wanted
 from stream_lfm.files.table import Chunk, from_python
 
 BLOCK_BYTES = 16 << 20
@@ -115,47 +124,41 @@ class JsonTable:
         self._text = text
         by_line = is_json_lines(sample)
         self.format, self.unit = ("JSON Lines", "line") if by_line else ("JSON", "record")
-        self.guessed: set[str] = set()
         self._records = self._lines if by_line else self._stream
         first = list(islice(self._records(), 2000))
         if len(first) == 1 and (rows := _unpacked(first[0][2])):
             self.format, self.unit = "JSON", "record"
-            self._records = lambda: (
-                (at, json.dumps(row, default=str), row) for at, row in enumerate(rows, 1)
-            )
+            self._records = lambda: ((at, json.dumps(row), row) for at, row in enumerate(rows, 1))
             first = list(islice(self._records(), 2000))
         self._events: Any = None  # turns one record into several
         if not wanted.catalogue and any(isinstance(r[2], dict) and debezium_change(r[2]) for r in first):
-            self.format, self._events = "Debezium's " + self.format, wanted.debezium().events
-        first = self._spread(first)
+            given: Any = {
+                f"{field}_field": name for field, name in wanted.named.items() if name and field != "op"
+            }
+            settings = replace(wanted.settings, record_format="debezium", **given)
+            self._events = FieldMapping(settings, wanted.feedback, wanted.types).events
+            self.format, first = "Debezium's " + self.format, self._spread(first)
         documents = [fields for _, _, fields in first if isinstance(fields, dict)]
         if not documents:
             raise InputError(f"{self.unit} {first[0][0]}: {first[0][2]}" if first else "it holds no records")
-        paths = [path for document in documents for path in leaf_paths(document)]
-        self.names = list(dict.fromkeys(sorted(paths, key=lambda path: "before" in path.split("."))))
-        self.names += [
-            path
-            for path in wanted.paths
-            if path not in self.names and any(map(FieldPath(path).find, documents))
-        ]
-        is_standard = bool(self._events) or any(
-            "op" in d and d.keys() <= set(STANDARD_FIELDS) for d in documents
-        )
-        if is_standard and not wanted.catalogue:  # the first records may all lack a field
-            self.names += [name for name in ("user", "item") if name not in self.names]
-        self.columns = wanted.by_name(
-            self.names, lambda at: list(map(FieldPath(self.names[at]).find, documents[:300]))
-        )
-        self._paths = {field: self.names[index] for field, index in self.columns.items()}
-        if self._events:
-            self._paths = {field: field for field in STANDARD_FIELDS}
-        elif any("*" in path for path in self._paths.values()):
+        paths = [p for p in (*wanted.named.values(), *wanted.mapped.values()) if p and re.search("[.|]", p)]
+        paths = [*usable_paths(documents), *(p for p in paths if any(map(FieldPath(p).find, documents)))]
+        if "op" in paths and not wanted.catalogue:  # the first records may all be of an op with one id
+            paths += [
+                key for key in wanted.keys if find_name(key, paths) is None and {*paths} & {*wanted.keys}
+            ]
+        self.names = names = list(dict.fromkeys(paths))
+        finder = ColumnFinder(wanted, names, lambda at: list(map(FieldPath(names[at]).find, documents[:300])))
+        self.columns = {f: names.index(f) for f in ("user", "item")} if self._events else finder.by_name()
+        self._paths = {field: names[index] for field, index in self.columns.items()}
+        if any("*" in path for path in self._paths.values()):
             finders = {field: FieldPath(path).find for field, path in self._paths.items()}
             self._events = lambda document: spread({field: find(document) for field, find in finders.items()})
             self._paths = {field: field for field in finders}
         elif self._paths.get("user") == "user" and self._paths.get("item") == "item":
             # A field of the standard events may first appear far into the file.
-            self._paths = {field: field for field in STANDARD_FIELDS if wanted.looks_for(field)} | self._paths
+            standard = [f for f in Event.__struct_fields__ if self._events or wanted.looks_for(f)]
+            self._paths = {field: field for field in standard} | self._paths
 
     def chunks(self) -> Iterator[Chunk]:
         records = self._records()
@@ -168,10 +171,8 @@ class JsonTable:
         events: list[_Record] = []
         for number, text, fields in records:
             try:
-                events += [
-                    (number, text, e)
-                    for e in (self._events(fields) if isinstance(fields, dict) else [fields])
-                ]
+                found = self._events(fields) if isinstance(fields, dict) else [fields]
+                events += [(number, text, event) for event in found]
             except Refusal as refusal:
                 events.append((number, text, refusal.with_traceback(None)))
         return events

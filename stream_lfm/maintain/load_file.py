@@ -19,8 +19,8 @@ from stream_lfm.errors import InputError
 from stream_lfm.events.batch import EventBatch, Op, Span
 from stream_lfm.events.rules import Draft
 from stream_lfm.files.export import private_file
-from stream_lfm.files.fingerprint import HEAD_ROWS, Fingerprint, Marks
-from stream_lfm.files.reader import EventFile
+from stream_lfm.files.reader import EventFile, Marks
+from stream_lfm.maintain.fingerprint import HEAD_ROWS, EarlierFiles, Fingerprint
 from stream_lfm.store.layout import Side, keys_of
 from stream_lfm.store.store import Store
 
@@ -94,7 +94,8 @@ class Loads:
         """What to open a file with, so that it can be compared with these."""
         loads = self._by_digest.values()
         hashes = np.unique(_hashes(b"".join(load.sample or b"" for load in loads)))
-        return Marks([load.rows for load in loads], hashes, any(load.sample is None for load in loads))
+        format_1 = any(load.sample is None for load in loads)
+        return EarlierFiles([load.rows for load in loads], hashes, format_1).fingerprint
 
     def to_load(self, file: EventFile, again: bool) -> Iterator[EventBatch]:
         """Note the load, and give the rows under the positions at which the store applies each once."""
@@ -128,10 +129,10 @@ class Loads:
             self._notes.note(_NOTE_PREFIX + load.digest, text, replace=load.digest in self._by_digest)
             self._read()
 
-    def _parts(self, load: Load) -> list[Load]:
+    def _parts(self, load: Load | None) -> list[Load]:
         """A load, then the shorter and shorter ones that it grew from."""
-        parts = [load]
-        while parts[-1].grown_from:
+        parts = [load] if load else []
+        while parts and parts[-1].grown_from:
             parts.append(self._by_digest[parts[-1].grown_from])
         return parts
 
@@ -145,49 +146,22 @@ class Loads:
         """The earlier load of the same rows, or a new one. Raises InputError if rows would count twice."""
         self._read()
         rows, earlier = file.fingerprint, list(self._by_digest.values())
-        starts = [load for load in earlier if load.digest in rows.prefixes.get(load.rows, ())]
-        same = [load for load in starts if load.rows == rows.rows]
-        start = max(
-            (load for load in starts if not self._was_edited(load)),
-            key=lambda load: (load.rows, load.time),
-            default=None,
-        )
-        # With more good rows than before, the settings now let in some that were set aside.
-        if again or (start and start in same and file.good_rows > start.good_rows):
-            start = None
+        prefixes = [load for load in earlier if load.digest in rows.prefixes.get(load.rows, ())]
+        usable = [] if again else [load for load in prefixes if not self._was_edited(load)]
+        start = max(usable, key=lambda load: (load.rows, load.time), default=None)
+        if start and start.rows == rows.rows and file.good_rows > start.good_rows:
+            start = None  # the settings now let in rows that were set aside
         if start and self._adds_up:
             self._refuse_other_way(file, start)
-        if start and start in same:
+        if start and start.rows == rows.rows:
             return start
-        own = self._parts(start) if start else []
-        position = start.rows if start else 0
-        heads = [
-            load
-            for load in earlier
-            if load.head == rows.head and (load.rows >= HEAD_ROWS or not self._adds_up)
-        ]
-        versions = [
-            load
-            for load in earlier
-            if load not in own and not load.unfinished and _shares_rows(rows, load, position)
-        ]
-        versions += [load for load in starts if not start] + [
-            load for load in heads[-1:] if not start or (self._adds_up and load not in starts)
-        ]
-        stored_times = self._times_in_store(rows, position, own) if not versions else set()
-        if (
-            self._adds_up
-            and not again
-            and (versions or stored_times)
-            and not self._ids_settle(rows, versions)
-        ):
-            where = (
-                f"a file of {versions[0].rows:,} rows that was loaded or published before"
-                if versions
-                else "the store"
-            )
+        versions = self._versions(rows, start, prefixes)
+        stored_times = set() if versions else self._times_in_store(rows, start)
+        repeats = (versions or stored_times) and not self._ids_settle(rows, versions)
+        if self._adds_up and repeats and not again:
+            where = f"an earlier file of {versions[0].rows:,} rows" if versions else "the store"
             raise InputError(
-                f"{file.name} shares rows with {where}, or is such a file read with other settings, so they "
+                f"{file.name} shares rows with {where}, or was read before with other settings, so they "
                 "would count twice. Give a file of only the new rows, or use --again to add all of this one"
             )
         versions += [load for load in earlier if load.time in stored_times]
@@ -207,6 +181,18 @@ class Loads:
             again,
             self._topic,
         )
+
+    def _versions(self, rows: Fingerprint, start: Load | None, prefixes: list[Load]) -> list[Load]:
+        """The earlier loads that the rows after `start` repeat."""
+        own, earlier = self._parts(start), self._by_digest.values()
+        others = [load for load in earlier if load not in own and not load.unfinished]
+        found = [load for load in others if _shares_rows(rows, load, start.rows if start else 0)]
+        # A few implicit rows may well name the same pairs on another day.
+        same_head = [load for load in earlier if load.head == rows.head]
+        latest = [load for load in same_head if load.rows >= HEAD_ROWS or not self._adds_up][-1:]
+        if not start:
+            return found + prefixes + latest
+        return found + [load for load in latest if self._adds_up and load not in prefixes]
 
     def _refuse_other_way(self, file: EventFile, start: Load) -> None:
         """Kafka's offsets and a file's positions know nothing of each other."""
@@ -234,14 +220,14 @@ class Loads:
             and all(part.time > oldest and _shares_rows(rows, part, 0) for part in parts)
         )
 
-    def _times_in_store(self, rows: Fingerprint, position: int, own: list[Load]) -> set[int]:
+    def _times_in_store(self, rows: Fingerprint, start: Load | None) -> set[int]:
         """The times at which the store already holds sampled rows.
 
         This finds what the notes cannot: a small part of a large file, and files that format 1 noted.
         """
         if not self._store or not (self._adds_up or rows.untimed_rows):
             return set()
-        examples = rows.examples(position)
+        own, examples = self._parts(start), rows.examples(start.rows if start else 0)
         examples = examples.take(np.flatnonzero(examples.op == Op.RATE))
         times, values = _stored(
             self._store, examples.user_ids, examples.user, examples.item_ids, examples.item

@@ -5,6 +5,7 @@ import pytest
 from stream_lfm.errors import UsageError
 from stream_lfm.events.advice import suggest_settings
 from stream_lfm.events.batch import Op
+from stream_lfm.events.types import EventTypes
 from stream_lfm.settings.fields import FieldSettings
 from stream_lfm.settings.loading import load_settings
 from tests.support.batches import RECORD_TIME, decode, rows_of
@@ -92,3 +93,43 @@ def test_advice_names_the_quantity_that_a_file_would_be_weighted_by(feedback):
     advice = suggest_settings([order], FieldSettings(), feedback)
     assert "STREAM_LFM_RATING_FIELD=Quantity" in advice
     assert ("STREAM_LFM_FEEDBACK=implicit" in advice) == (feedback == "ratings")
+
+
+LINES = {"item_field": "order.lines.*.sku", "rating_field": "order.lines.*.n"}
+
+
+def order(*lines, **more):
+    return {"user": "u", "order": {"lines": [{"sku": sku, "n": n} for sku, n in lines]}} | more
+
+
+def test_a_list_of_items_is_accepted_or_rejected_whole():
+    records = [
+        order(("a", 1), ("b", 2)),
+        order(("c", 1), (" ", 1), ("d", "x")),
+        order(("c", 1), ("d", 1e16)),
+        order(),
+        order(*[("a", 1)] * 1001),
+        order(("e", 3)),
+    ]
+    batch = decode(records, **LINES)
+    assert ([row[1:3] for row in rows_of(batch)], batch.position.tolist()) == (
+        [("a", 1), ("b", 2), ("e", 3)],
+        [0, 0, 5],
+    )
+    assert [(reject.position, reject.user) for reject in batch.rejects] == [(n, "u") for n in (1, 2, 3, 4)]
+    assert batch.rejects[1].raw == json.dumps(records[2]).encode()
+
+
+def test_two_lines_of_one_item_are_not_one_event_sent_twice():
+    batch = decode([order(("a", 1), ("b", 1), ("a", 1), event_id="e")], "implicit", **LINES)
+    assert batch.event_ids == {0: "e", 1: "e", 2: "e#2"}
+
+
+@pytest.mark.parametrize(
+    "given",
+    ["view=1,buy=5*quantity", '{"view": 1, "buy": "5*quantity"}', {"view": 1.0, "buy": "5 * quantity"}, None],
+)
+def test_event_types_in_every_form(tmp_path, given):
+    (tmp_path / "a.toml").write_text('event_types = { view = 1, buy = "5*quantity" }')
+    settings = load_settings(event_types=given) if given else load_settings(tmp_path / "a.toml")
+    assert EventTypes(settings.event_types) == EventTypes({"view": "1", "buy": "5*quantity"})

@@ -2,6 +2,7 @@ import gzip
 
 from stream_lfm.files.options import FileOptions
 from stream_lfm.files.reader import EventFile
+from stream_lfm.maintain.fingerprint import EarlierFiles
 from stream_lfm.settings.fields import FieldSettings
 from tests.support.batches import rows_of
 
@@ -10,7 +11,12 @@ NOW = 1_650_000_000_000_000
 
 def opened(source, feedback="ratings", settings=None, catalogue=False, **options):
     return EventFile(
-        source, settings or FieldSettings(), feedback, FileOptions(**options), catalogue=catalogue
+        source,
+        settings or FieldSettings(),
+        feedback,
+        FileOptions(**options),
+        catalogue=catalogue,
+        marks=EarlierFiles().fingerprint,
     )
 
 

@@ -5,8 +5,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stream_lfm.errors import UnavailableError, UsageError
-from stream_lfm.files.export import write_ratings
-from tests.files.reading import read
+from stream_lfm.maintain.export import write_ratings
+from tests.files.reading import opened, read, saved
 from tests.support.batches import decode, rows_of
 
 AWKWARD = [
@@ -75,3 +75,28 @@ def test_a_failed_export_leaves_the_earlier_file(tmp_path):
 def test_the_suffix_must_say_the_format(tmp_path):
     with pytest.raises(UsageError, match="must end in"):
         write_ratings(str(tmp_path / "out.xlsx"), [])
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_types_load_back(tmp_path, name):
+    records = [
+        {"user": "u", "item": "i", "type": text, "rating": 2} for text in ("view", None, "=buy", "1.0", "na")
+    ]
+    batch = decode(records, "implicit")
+    write_ratings(str(tmp_path / name), [batch], types=True)
+    with opened(tmp_path / name, "implicit") as file:
+        back = file.whole()
+    assert (rows_of(back), back.type_names, back.type.tolist()) == (
+        rows_of(batch),
+        batch.type_names,
+        [0, -1, 1, 2, 3],
+    )
+
+
+def test_only_the_owner_can_read_an_export_or_bad_rows(tmp_path):
+    path = saved(tmp_path, "user,item,rating\na,b,1\na,b,x\n", "out.csv")
+    path.chmod(0o644)
+    with opened(path) as file:
+        file.bad_rows.save(tmp_path / "bad.csv")
+        write_ratings(str(path), [file.whole()])
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.iterdir()] == [0o600] * 2

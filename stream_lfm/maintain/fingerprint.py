@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from stream_lfm.events.batch import EventBatch
 from stream_lfm.events.rules import Draft, microseconds
 from stream_lfm.events.types import UNTYPED, EventTypes
+from stream_lfm.files.columns import Wanted
 
 HEAD_ROWS = 20
 _SAMPLE_ROWS = 1024
@@ -21,12 +22,16 @@ _FILTER_MASK = np.uint64((1 << 22) - 1)
 Hashes = NDArray[np.uint64]
 
 
-class Marks(NamedTuple):
+class EarlierFiles(NamedTuple):
     """What to look for in a file, from the files that were loaded before."""
 
     rows: Sequence[int] = ()  # their lengths
     hashes: Hashes = np.empty(0, np.uint64)  # sampled rows, sorted and distinct
-    format_1: bool = False  # whether any was noted with weights in place of its types
+    format_1: bool = False  # whether any was noted in format 1, whose digest had weights in place of types
+
+    def fingerprint(self, wanted: Wanted, table_format: str) -> "Fingerprint":
+        had_ids = "JSON" in table_format or "event_id" in wanted.named or "event_id" in wanted.places
+        return Fingerprint(self, wanted.types, wanted.implicit, had_ids)
 
 
 class Fingerprint:
@@ -35,7 +40,7 @@ class Fingerprint:
     A row's hash is odd if an equal row must be the same event: it is implicit, with a time or an event id.
     """
 
-    def __init__(self, marks: Marks, types: EventTypes, implicit: bool, format_1_ids: bool) -> None:
+    def __init__(self, marks: EarlierFiles, types: EventTypes, implicit: bool, format_1_ids: bool) -> None:
         self._types, self._implicit, self._format_1_ids = types, implicit, format_1_ids
         self._hashes = [hashlib.sha256() for _ in range(1 + marks.format_1)]
         self._marks = sorted(set(marks.rows) - {0}, reverse=True)
@@ -81,7 +86,7 @@ class Fingerprint:
             (self._wanted[at] == hashes) & (self._found_at[at] >= start) if len(self._wanted) else hashes < 0
         )
 
-    def add(self, draft: Draft, good: NDArray[np.bool_] | None) -> None:
+    def add(self, draft: Draft, good: NDArray[np.bool_]) -> None:
         """Bad rows count towards the digest only."""
         words = np.empty((len(draft.op), 4), np.uint64)
         words[:, 0] = _checksums(draft.user_ids)[draft.user] << 32 | _checksums(draft.item_ids)[draft.item]
@@ -99,7 +104,7 @@ class Fingerprint:
             meanings = [*(self._types.get(name) or UNTYPED for name in draft.type_names), UNTYPED]
             weights = np.array([np.nan if m.uses_quantity else m.weight for m in meanings])[draft.type]
             old[:, 1] = np.where(np.isnan(weights), old[:, 1], _bits(weights))
-        self._sample(draft, words, np.arange(len(words)) if good is None else np.flatnonzero(good))
+        self._sample(draft, words, np.flatnonzero(good))
         done = 0
         while done < len(words):
             count = min([len(words) - done, *(mark - self.rows for mark in self._marks[-1:])])

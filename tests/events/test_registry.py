@@ -10,7 +10,7 @@ import fastavro
 import pytest
 
 from stream_lfm.errors import UnavailableError
-from tests.support.batches import decode, rows_of
+from tests.support.batches import RECORD_TIME, decode, rows_of
 
 
 def record(name, **fields):
@@ -28,6 +28,21 @@ PAGES = {
     "/subjects/rating/versions/1": {"schema": json.dumps(RATING)},
     "/schemas/ids/3": {"schema": "message A {}", "schemaType": "PROTOBUF"},
     "/schemas/ids/4": {"schema": json.dumps(record("Chain", next=["null", "Chain"]))},
+    "/schemas/ids/5": {"schema": json.dumps(RATING).replace('"string"', '"string", "default": null')},
+    "/schemas/ids/6": {
+        "schemaType": "PROTOBUF",
+        "schema": 'syntax = "proto3"; package shop; import "shop/line.proto"; message Other {} '
+        "message Order { message Placed { string user = 1; repeated Line lines = 2; int64 timestamp = 3; } }",
+        "references": [{"name": "shop/line.proto", "subject": "line", "version": 1}],
+    },
+    "/subjects/line/versions/1": {
+        "schema": 'syntax = "proto3"; package shop; message Line { string sku = 1; int32 stars = 2; }'
+    },
+    "/schemas/ids/7": {
+        "schemaType": "PROTOBUF",
+        "schema": "message A {}",
+        "references": [{"name": "../line.proto", "subject": "line", "version": 1}],
+    },
 }
 
 
@@ -101,3 +116,33 @@ def test_damaged_and_endless_records(registry):
     records = [framed(1)[:5] + rng.randbytes(rng.randrange(30)) for _ in range(2000)]
     batch = decode([*records, b"\0\0\0\0\4" + b"\2" * 65_000 + b"\0"], schema_registry_url=registry.url)
     assert len(batch) + len(batch.rejects) == 2001
+
+
+def test_json_in_the_framing_needs_no_registry():
+    assert rows_of(decode([b'\0\0\0\0\7{"user":7,"item":"i","rating":4.5,"timestamp":1700000000}'])) == [ROW]
+
+
+def test_a_schema_id_that_no_registry_has_is_not_asked_for(registry):
+    batch = decode([framed(2**31), framed(1)], schema_registry_url=registry.url)
+    assert (rows_of(batch), len(batch.rejects), registry.requests) == ([ROW], 1, ["/schemas/ids/1"])
+
+
+def test_a_default_of_the_wrong_type(registry):
+    assert rows_of(decode([framed(5)], schema_registry_url=registry.url)) == [ROW]
+
+
+def test_protobuf(registry):
+    placed = b"\4\2\0"  # two indexes: the second message, and the first within it
+    body = b"\x0a\1u" + b"\x12\5\x0a\1a\x10\4" + b"\x12\3\x0a\1b"
+    records = [
+        b"\0\0\0\0\6" + placed + body,
+        b"\0\0\0\0\6" + placed + body[:-1],
+        b"\0\0\0\0\6\2\x10",
+        b"\0\0\0\0\7\0",
+    ]
+    batch = decode(
+        records, schema_registry_url=registry.url, item_field="lines.*.sku", rating_field="lines.*.stars"
+    )
+    assert rows_of(batch) == [("u", "a", 4, RECORD_TIME), ("u", "b", 0, RECORD_TIME)]
+    assert [reject.position for reject in batch.rejects] == [1, 2, 3]
+    assert "no relative path" in batch.rejects[2].reason
