@@ -88,7 +88,7 @@ class Recommender(Lookups):
             if self._publisher:
                 self._publisher.close()
             self._updater = self._publisher = None
-            self._replica.close()
+            self._reloader.close()
             self.store.close()
 
     def ingest(self, events: Iterable[Event | Mapping[str, Any]] | Any) -> int:
@@ -162,7 +162,7 @@ class Recommender(Lookups):
             for catalogue in files[1:]:
                 load_batches(store, settings, catalogue.batches(), train=False)
             loaded = load_batches(store, settings, batches, train=retrain)
-        self._replica.await_follower()
+        self._reloader.await_follower()
         return loaded
 
     def delete(self, user: Id, item: Id) -> None:
@@ -232,7 +232,7 @@ class Recommender(Lookups):
         return read_quality(self.store)
 
     def _switched(self, generation: Generation) -> Generation:
-        self._replica.await_follower()
+        self._reloader.await_follower()
         return generation
 
     def _flush(self) -> None:

@@ -30,7 +30,7 @@ def pages_with(language, but=()):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
-@pages_with("python", but=["spark.md"])  # tests/spark runs that page
+@pages_with("python", but=["spark.md", "shop.md"])  # tests/spark and test_shop.py run those
 def test_python_examples_run(page, tmp_path):
     with started(RedisServer(tmp_path / "redis")) as server:
         program = [sys.executable, "-c", "\n".join(blocks(page.read_text(), "python"))]
@@ -53,8 +53,8 @@ def test_example_events_are_accepted(page):
     assert not batch.rejects and len(batch) >= len(records) > 0
 
 
-# These three have tests of their own: test_own_data.py, deploy/ and spark/.
-@pages_with("sh", but=["own-data.md", "deployment.md", "spark.md", "performance.md"])
+# These are run by test_own_data.py, test_shop.py, deploy/, spark/ and the benchmarks.
+@pages_with("sh", but=["own-data.md", "shop.md", "deployment.md", "spark.md", "performance.md"])
 def test_shell_examples_run(page, kafka_settings, tmp_path):
     write_example_files(tmp_path)
     script = "".join(blocks(page.read_text(), "sh"))

@@ -37,6 +37,7 @@ SECTIONS = {
         "mutual": "Recommend among all users active in a time window.",
         "again": "Rank a user's own items, for buying again.",
         "audience": "List the users most likely to want an item.",
+        "item": "Show one item's details.",
         "history": "List a user's ratings or events.",
     },
     "Train": {
@@ -62,7 +63,7 @@ _MODULES = {
     "consuming": "consume rejects accept-gap",
     "files": "load publish export",
     "users": "forget merge-users",
-    "lookups": "recommend predict explain similar similar-users trending mutual again audience history",
+    "lookups": "recommend predict explain similar similar-users trending mutual again audience history item",
     "operations": "status check backup restore retrain rollback namespaces drop",
     "accuracy": "evaluate quality",
     "completion": "completion",
