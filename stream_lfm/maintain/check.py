@@ -13,10 +13,9 @@ from stream_lfm.store.feed import NO_KEYS
 from stream_lfm.store.generations import Generation
 from stream_lfm.store.histories import pieces
 from stream_lfm.store.layout import Keys, Shard, Side, distinct
-from stream_lfm.store.pairs import Pairs
+from stream_lfm.store.pairs import PairEvents
 from stream_lfm.store.store import Store
-from stream_lfm.update.recovery import recover, stale_rows
-from stream_lfm.update.solver import Due, FoldInSolver
+from stream_lfm.update.recovery import repair_rows, stale_rows
 
 
 class Report(msgspec.Struct):
@@ -62,53 +61,52 @@ class _Inspection:
         # With a writer about, an unsolved row is its business; with none, nobody would solve it.
         quiet = before is not None and before == self._activity()
         self._damage["rows not solved from their current ratings"] += stale if quiet else 0
-        for shard in store.layout.shards:
-            keys = ["state", "counts:user", "counts:item"]
-            self._damage["wrong totals"] += len(
-                store.servers.one(shard.script("recount", keys, int(self._repair)))
-            )
+        self._damage["wrong totals"] += store.recount(repair=self._repair)
         if self._repair:
-            self._resolve(wrong)
+            repair_rows(store, wrong)
         return Report(self._ratings, dict(+self._damage), 0 if quiet else stale)
 
     def _activity(self) -> tuple[int, str | None] | None:
         """What a write would change; None while a writer has unfinished work."""
         store = self._store
         events, live = store.totals().events, store.generations.pointers().live
-        return None if store.dirty_flags.marks().ages else (events, live)
+        return None if store.dirty_flags.read().renewed else (events, live)
 
     def _compare_sides(self, shard: Shard) -> None:
         store = self._store
-        truth = Pairs.joined(Pairs.none(), *(pairs for _, pairs in self._scan(Side.USER, shard)))
-        self._ratings += int((~truth.deleted).sum())
+        if self._repair:
+            store.erasure.finish()
+        truth = PairEvents.joined(*(events for _, events in self._scan(Side.USER, shard)))
         by_item = np.argsort(truth.item)
         items, differences, done = truth.item[by_item], [], 0
-        for keys, derived in self._scan(Side.ITEM, shard):  # in key order, so a piece at a time will do
+        for keys, copies in self._scan(Side.ITEM, shard):  # in key order, so a piece at a time will do
             start, done = done, int(np.searchsorted(items, keys[-1], "right"))
-            differences.append(truth.take(by_item[start:done]).differences(derived, store.histories.implicit))
-        suspects = Pairs.joined(truth.take(by_item[done:]), *differences)
-        named = store.histories.keys(Side.ITEM, shard)
-        self._damage["items without an id"] += len(np.setdiff1d(distinct(items), named))
-        if store.servers.one(shard.call("EXISTS", "erasing")) and not self._repair:
-            return  # the two sides differ until the erasure ends
+            differences.append(truth.take(by_item[start:done]).differences(copies))
+        unnamed = np.setdiff1d(distinct(items), store.histories.keys(Side.ITEM, shard))
+        versions = store.histories.measure(Side.ITEM, shard, unnamed)[:, 0]  # 0 if it has left meanwhile
+        self._damage["items without an id"] += int(np.count_nonzero(versions))
 
         # The sides were read at different moments, so look again at what differs, at one instant.
-        users = np.unique(suspects.user)
-        for places in store.histories.split(Side.USER, shard, users):
-            some = users[places]
-            wrong = store.pairs.disagreements(
-                shard, some, np.unique(suspects.item[np.isin(suspects.user, some)])
-            )
-            self._damage["item history entries that differ from the ratings"] += len(wrong.user)
-            if self._repair:
-                store.pairs.copy_to_items(shard, np.unique(wrong.user), np.unique(wrong.item))
+        suspects = PairEvents.joined(truth.take(by_item[done:]), *differences)
+        for users, some in store.pairs.split(shard, suspects):
+            erasing = store.erasure.is_pending(shard)  # the two sides differ until an erasure ends
+            view = store.pairs.view(shard, users, some)
+            wrong = view.events.differences(view.copies)
+            count = np.count_nonzero(wrong.time >= store.erasure.horizon(shard))
+            if count and not (erasing or store.erasure.is_pending(shard)):
+                self._damage["item history entries that differ from the ratings"] += int(count)
+                while self._repair and not view.copy_to_items():
+                    view = store.pairs.view(shard, users, some)
 
-    def _scan(self, side: Side, shard: Shard) -> Iterator[tuple[Keys, Pairs]]:
-        for segments in self._store.histories.scan(side, shard):
+    def _scan(self, side: Side, shard: Shard) -> Iterator[tuple[Keys, PairEvents]]:
+        store = self._store
+        for segments in store.histories.scan(side, shard):
             self._damage[f"{side.value} histories with a torn record"] += int(segments.broken.sum())
             if self._repair:
-                self._store.pairs.drop_torn_records(shard, segments)
-            yield segments.keys, self._store.pairs.pairs(segments)
+                store.pairs.drop_torn_records(shard, segments)
+            if side is Side.USER:
+                self._ratings += len(store.histories.entries(segments).other)
+            yield segments.keys, store.pairs.events(segments)
 
     def _wrong_rows(self, side: Side, live: Generation | None) -> Keys:
         """Rows that claim to be current but are not right."""
@@ -124,16 +122,3 @@ class _Inspection:
             wrong.append(rows.keys[(rows.versions == 0) | ~np.isfinite(rows.vectors).all(axis=1)])
             self._damage[f"{side.value} rows with factors that are not finite"] += len(wrong[-1])
         return np.unique(np.concatenate(wrong))
-
-    def _resolve(self, wrong: dict[Side, Keys]) -> None:
-        """Without its factors a row is stale, and cannot spoil the solves of its neighbours."""
-        store = self._store
-        refresher = FoldInSolver(store)
-        store.dirty_flags.mark(refresher.writer)
-        if live := store.generations.pointers().live:
-            for side, keys in wrong.items():
-                store.factors.discard(live, side, keys)
-        refresher.sync()
-        for side, keys in wrong.items():
-            refresher.refresh(Due(side, keys, store.factors.counts(side, keys).clip(0)), force=True)
-        recover(refresher)

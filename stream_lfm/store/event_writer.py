@@ -1,134 +1,257 @@
-"""Writes events, each exactly once: one script call for each shard's slice of a batch."""
+"""Writes events, each exactly once.
 
-import secrets
-import struct
+A write is cut into slices: by shard, and then in order into runs that keep the apply script short. Each
+script stores its slice together with the positions that the slice ends at.
+"""
+
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from hashlib import blake2b
+from itertools import pairwise
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.errors import GapError
-from stream_lfm.events.batch import EventBatch, Op, Reject
-from stream_lfm.store import catalog, rejects
-from stream_lfm.store.layout import Layout, Shard, Side, distinct, fields_of, key_of, keys_of, shard_numbers
-from stream_lfm.store.segments import cut, pack
-from stream_lfm.store.servers import Call, Servers, Started, section
+from stream_lfm.events.batch import Op, Reject
+from stream_lfm.store import catalog, markers, rejects
+from stream_lfm.store.event_types import StoredTypes
+from stream_lfm.store.impressions import Impressions
+from stream_lfm.store.keyed_events import EVENT_ID_BYTES, IdColumn, KeyedEvents
+from stream_lfm.store.layout import TIME_MASK, Layout, Shard, Side, distinct, pack, shard_numbers
+from stream_lfm.store.markers import Ordering, Rows
+from stream_lfm.store.merge import Ints
+from stream_lfm.store.servers import Call, Servers, Started
 
-_SLOT_BITS = 22  # 16 MiB, once used
+__all__ = ["EVENT_ID_BYTES", "EventWriter", "KeyedEvents", "RestoreOffsets", "Written"]
 
-Prints = NDArray[np.int64]
+# Lookups wait behind a script, whose time goes by the histories it appends to rather than by its events.
+_HISTORIES_PER_SCRIPT = 3_500
+_HISTORIES_PER_BULK_SCRIPT = 150_000
+_EVENTS_PER_HISTORY = 8  # as far as a script's time goes
+_COST_OF_OTHER_OPS = 4  # in histories; also that of an event id
+_COST_OF_REJECT = 8
+_REJECT_BYTES_PER_COST = 16
+_POSITION_BITS = 48
+
+_TOKEN_SECONDS = 300  # far longer than a client keeps re-sending
+_MOST_MERGES = 16  # remembered for one user
+_ROW = np.dtype([("key", "<i8"), ("id_end", "<u4"), ("id_size", "<u4"), ("records_end", "<u4")])
+_SCRIPT_KEYS = [
+    *("positions", "seen", "writers", "backup", "names:user", "names:item", "listings"),
+    *("erasing", "erasing:item", "merged", "moving", *markers.HASHES, *rejects.SCRIPT_KEYS),
+]
+
+# For each source, the positions of the shards of a restored backup, where those were not level.
+RestoreOffsets = dict[str, list[list[int]]]
+_Rejects = list[tuple[int, int, Reject]]  # each with its batch and its subject
 
 
-def prints_of(names: list[bytes]) -> Prints:
-    """Hashes that owe nothing to the ids' keys, so two ids with one key still differ."""
-    return np.fromiter(map(hash, names), np.int64, len(names))
-
-
-def placed(prints: Prints, place: int) -> Prints:
-    """Other prints for each place, such as one side of one shard."""
-    return prints ^ hash(b"%d" % place)
+class Written(NamedTuple):
+    rows: Rows  # the events that were new to the store
+    rejects: list[Reject]  # likewise
+    unfinished: bool  # whether erasures or merges wait for `Erasure.finish`
 
 
 class CheckedIds:
-    """A newer print pushes an older one out of its slot, which only costs a comparison."""
+    """The fingerprints of ids that a shard has accepted, so that it need not compare them again.
 
-    def __init__(self) -> None:
-        self._tags = np.zeros(1 << _SLOT_BITS, np.int32)
-
-    def holds(self, prints: Prints) -> NDArray[np.bool_]:
-        return self._tags[prints & (len(self._tags) - 1)] == prints >> 32
-
-    def add(self, prints: Prints) -> None:
-        self._tags[prints & (len(self._tags) - 1)] = prints >> 32
-
-
-_NEVER = np.iinfo(np.int64).min
-EVENT_ID_BYTES = 16
-_TOKEN_BYTES = 12
-_TOKEN_SECONDS = 300  # far longer than a client keeps re-sending
-_PACKED_ID = np.dtype([("key", "<i8"), ("end", "<u4"), ("size", "<u4")])  # its name's place among all
-_SCRIPT_KEYS = (
-    *("state", "positions", "seen", "forgotten", "erasing", "writers", "rejects", "catalog", "backup"),
-    *("names:user", "names:item"),
-)
-
-
-class Column:
-    """One side of the events: distinct ids, and each event's number among them (-1 for none)."""
-
-    def __init__(self, ids: list[str], numbers: NDArray[np.int32]) -> None:
-        self.number = numbers
-        self.names = [name.encode() for name in ids]
-        self.distinct_keys = keys_of(self.names)
-        self.prints = prints_of(self.names)
-        self.name_sizes = np.fromiter(map(len, self.names), np.int64, len(ids))
-        self.key = np.append(self.distinct_keys, 0)[numbers]
-
-    def name(self, row: int) -> bytes:
-        return self.names[self.number[row]]
-
-
-class KeyedEvents:
-    """Several batches as one set of columns, with ids turned into keys.
-
-    At most one batch per source. Writing them again, after any error, adds nothing twice.
+    A newer one pushes an older one out of its slot, which only costs a comparison.
     """
 
-    def __init__(self, batches: Sequence[EventBatch]) -> None:
-        whole = batches[0] if len(batches) == 1 else EventBatch.join(list(batches))
-        self.spans = [batch.span for batch in batches]
-        self.user = Column(whole.user_ids, whole.user)
-        self.item = Column(whole.item_ids, whole.item)
-        self.op, self.value, self.time, self.position = whole.op, whole.value, whole.time, whole.position
-        self.details = whole.details
-        self.batch = np.repeat(np.arange(len(batches)), [len(batch) for batch in batches])
-        self.subject = np.where(self.op == Op.SET_ITEM, self.item.key, self.user.key)
-        self._homes: dict[int, NDArray[np.int64]] = {}
-        self.token = secrets.token_bytes(_TOKEN_BYTES) if None in self.spans else b""
-        self.ids = {row: self._id(row, text) for row, text in whole.event_ids.items()}
-        # Each with its batch, and the key that gives it a shard.
-        self.rejects = [
-            (number, key_of(reject.user) if reject.user else reject.position, reject)
-            for number, batch in enumerate(batches)
-            for reject in batch.rejects
+    def __init__(self) -> None:
+        self._tags = np.zeros(1 << 22, np.int32)  # 16 MiB, once used
+
+    def holds(self, fingerprints: Ints) -> NDArray[np.bool_]:
+        return self._tags[fingerprints & (len(self._tags) - 1)] == fingerprints >> 32
+
+    def add(self, fingerprints: Ints) -> None:
+        self._tags[fingerprints & (len(self._tags) - 1)] = fingerprints >> 32
+
+
+@dataclass
+class _Write:
+    """What the slices of one write share."""
+
+    events: KeyedEvents
+    writer: str
+    id_memory: float
+    follow_merges: bool
+    shard_count: int
+    type_codes: Ints  # by the batch's number for a type; the last, for -1, is 0
+    checked: CheckedIds
+    impressions: Impressions
+
+
+class EventWriter:
+    def __init__(
+        self,
+        servers: Servers,
+        layout: Layout,
+        types: StoredTypes,
+        impressions: Impressions,
+        id_memory: float,
+        floors: RestoreOffsets,
+    ) -> None:
+        self._servers = servers
+        self._layout = layout
+        self._types = types
+        self._impressions = impressions
+        self._id_memory = id_memory
+        self._checked = CheckedIds()
+        self.floors = floors
+
+    def write(self, events: KeyedEvents, writer: str, **options: Any) -> Written:
+        return self.start_writing(events, writer, **options)()
+
+    def start_writing(
+        self,
+        events: KeyedEvents,
+        writer: str,
+        *,
+        bulk: bool = False,
+        id_memory: float | None = None,
+        follow_merges: bool = True,
+    ) -> Callable[[], Written]:
+        """Send the first slices, and give the function that completes the write.
+
+        `writer` names the dirty flag to set, if any. `bulk` allows long scripts, which cost less in all.
+        Without `follow_merges`, forgetting a merged user leaves their account alone.
+        """
+        names, shards = events.whole.type_names, self._layout.shards
+        codes = np.array([*(self._types.codes(names) if names else []), 0], np.int64)
+        id_memory = self._id_memory if id_memory is None else id_memory
+        write = _Write(
+            events, writer, id_memory, follow_merges, len(shards), codes, self._checked, self._impressions
+        )
+        homes = shard_numbers(events.subject, len(shards))
+        everywhere = events.op == Op.DELETE_ITEM
+        limit = _HISTORIES_PER_BULK_SCRIPT if bulk else _HISTORIES_PER_SCRIPT
+        queues = [
+            list(self._slices(write, shard, (homes == shard.number) | everywhere, limit)) for shard in shards
         ]
+        # A slice of a source is refused until the one before it is applied, so all can be sent at once.
+        sent = [queue[:1] if events.token else queue for queue in queues]
+        return partial(self._complete, queues, sent, self._send(sent))
 
-    def homes(self, shard_count: int) -> NDArray[np.int64]:
-        """Each event's shard."""
-        if shard_count not in self._homes:
-            self._homes[shard_count] = shard_numbers(self.subject, shard_count)
-        return self._homes[shard_count]
+    def _slices(
+        self, write: _Write, shard: Shard, wanted: NDArray[np.bool_], limit: int
+    ) -> Iterator["Slice"]:
+        events, rows = write.events, np.flatnonzero(wanted)
+        set_aside = [
+            one for one in events.rejects if shard_numbers(one[1], write.shard_count) == shard.number
+        ]
+        for piece in _cut(write, shard, rows, set_aside, limit):
+            for batch, span in enumerate(events.spans):
+                for positions in self.floors.get(span.source, []) if span else []:
+                    for number, position in enumerate(positions):
+                        if span and position > span.start:
+                            piece.skip_before(batch, position, among=(number, len(positions)))
+            if piece.needed:
+                yield piece
 
-    def _id(self, row: int, event_id: str) -> bytes:
-        """Scoped to the pair, so an order number shared by several lines loses none of them."""
-        pair = struct.pack("<bqq", self.op[row], self.user.key[row], self.item.key[row])
-        bucket = struct.pack("<q", self.subject[row])[:2]  # lets a restore find its new shard
-        return bucket + blake2b(pair + event_id.encode(), digest_size=EVENT_ID_BYTES - len(bucket)).digest()
+    def _send(self, slices: list[list["Slice"]]) -> Started:
+        return self._servers.start(piece.call() for of_shard in slices for piece in of_shard)
+
+    def _complete(self, queues: list[list["Slice"]], sent: list[list["Slice"]], started: Started) -> Written:
+        """Narrow each shard's first refused slice, and go on from there one slice at a time."""
+        rows, new_rejects, unfinished = [np.empty(0, np.intp)], [], False
+        while any(sent):
+            replies = iter(started.replies())
+            for queue, of_shard in zip(queues, sent, strict=True):
+                for piece, (verdict, *facts) in zip(list(of_shard), replies, strict=False):
+                    if verdict == b"applied":
+                        rows.append(piece.accept())
+                        new_rejects += [reject for _, _, reject in piece.rejects]
+                        unfinished |= bool(facts[0])
+                    elif piece is queue[0]:
+                        piece.narrow(verdict, facts)
+                    if verdict == b"applied" or not piece.needed:
+                        queue.remove(piece)
+            sent = [queue[:1] for queue in queues]
+            started = self._send(sent)
+        return Written(np.concatenate(rows), new_rejects, unfinished)
+
+
+def _cut(write: _Write, shard: Shard, rows: Rows, set_aside: _Rejects, limit: int) -> Iterator["Slice"]:
+    """A shard's slices, in order. They are cut between positions, since a record's rows belong together."""
+    events = write.events
+    places = np.maximum.accumulate(events.batch[rows] << _POSITION_BITS | events.position[rows])
+    reject_places = np.array(
+        [batch << _POSITION_BITS | one.position for batch, _, one in set_aside], np.int64
+    )
+    cuts = places[_run_starts(events, rows, limit)]
+    if set_aside:
+        costs = np.cumsum(
+            [_COST_OF_REJECT + len(one.raw) // _REJECT_BYTES_PER_COST for _, _, one in set_aside]
+        )
+        cuts = distinct(np.append(cuts, reject_places[np.flatnonzero(np.diff(costs // limit)) + 1]))
+    for number, (low, high) in enumerate(pairwise([0, *cuts.tolist(), len(events.spans) << _POSITION_BITS])):
+        ranges = {}
+        for batch, span in enumerate(events.spans):
+            start, end = low - (batch << _POSITION_BITS), high - (batch << _POSITION_BITS)
+            if span and start <= span.end and end >= span.start:
+                ranges[batch] = max(start, int(span.start)), min(end, int(span.end))
+        inside = [set_aside[at] for at in np.flatnonzero((low <= reject_places) & (reject_places < high))]
+        yield Slice(write, shard, number, rows[slice(*places.searchsorted([low, high]))], inside, ranges)
+
+
+def _run_starts(events: KeyedEvents, rows: Rows, limit: int) -> list[int]:
+    """The places in `rows` at which a new run must start, for none to cost more than `limit` histories."""
+    if len(rows) * (3 + 2 * _COST_OF_OTHER_OPS) <= limit:
+        return []
+    costs = 1 / _EVENTS_PER_HISTORY + _COST_OF_OTHER_OPS * (events.op[rows] > Op.DELETE)
+    if events.ids:
+        costs += _COST_OF_OTHER_OPS * np.isin(rows, list(events.ids))
+    if costs.sum() + min(len(events.user.names) + len(events.item.names), 2 * len(rows)) <= limit:
+        return []
+    earlier = np.full((2, len(rows)), -1)  # the place of the last row with the same user, and the same item
+    for before, column in zip(earlier, (events.user, events.item), strict=True):
+        places, numbers = _grouped(column.number[rows])
+        same = np.flatnonzero(numbers[1:] == numbers[:-1])
+        before[places[same + 1]] = places[same]
+    starts = [0]
+    while (start := starts[-1]) < len(rows):
+        window = slice(start, start + limit * _EVENTS_PER_HISTORY)
+        spent = np.cumsum(costs[window] + (earlier[:, window] < start).sum(axis=0))
+        starts.append(start + max(int(spent.searchsorted(limit, "right")), 1))
+    return starts[1:-1]
+
+
+def _grouped(numbers: NDArray[np.int32]) -> tuple[Ints, Ints]:
+    """The places that sort the numbers stably, and the sorted numbers; quicker than a stable argsort."""
+    ordered = np.sort(numbers.astype(np.int64) << 32 | np.arange(len(numbers)))
+    return ordered & 0xFFFFFFFF, ordered >> 32
 
 
 class Slice:
-    """One shard's events, narrowed each time the shard says that some must not be applied."""
+    """The events of one apply script, narrowed each time the shard says that some must not be applied."""
 
-    def __init__(self, events: KeyedEvents, shard: Shard, shard_count: int, checked: CheckedIds) -> None:
-        self.shard = shard
-        self._checked = checked
-        self._checking: dict[Side, Prints] = {}
-        self._events = events
-        self._shard_count = shard_count
-        self._rows = np.flatnonzero(events.homes(shard_count) == shard.number)
-        homes = shard_numbers(np.array([key for _, key, _ in events.rejects], np.int64), shard_count)
-        self.rejects = [events.rejects[at] for at in np.flatnonzero(homes == shard.number).tolist()]
-        self.starts = {number: span.start for number, span in enumerate(events.spans) if span}
-        self._markers = b""
-        self.sent = self._rows
+    def __init__(
+        self,
+        write: _Write,
+        shard: Shard,
+        number: int,
+        rows: Rows,
+        set_aside: _Rejects,
+        ranges: dict[int, tuple[int, int]],
+    ) -> None:
+        self.rejects = set_aside
+        self._write = write
+        self._events = write.events
+        self._shard = shard
+        self._token = write.events.token and write.events.token + number.to_bytes(3, "little")
+        self._rows = self._sent = rows
+        self._ranges = ranges  # the positions it covers, by batch
+        self._facts = [b""] * (2 + len(markers.HASHES))  # as the script lists them
+        self._checking: dict[Side, Ints] = {}
 
     @property
     def needed(self) -> bool:
-        return bool(len(self._rows) or self.rejects or self.starts)
+        return bool(len(self._rows) or self.rejects or self._ranges)
 
     def skip_before(self, batch: int, position: int, among: tuple[int, int] | None = None) -> None:
         """Drop a batch's events before a position; `among` limits that to shard (number, of so many)."""
@@ -141,94 +264,112 @@ class Slice:
         self._rows = rows[~applied(events.batch[rows], events.position[rows], events.subject[rows])]
         self.rejects = [entry for entry in self.rejects if not applied(entry[0], entry[2].position, entry[1])]
 
-    def skip_repeats(self, ids: list[bytes]) -> None:
-        repeats = set(ids)
-        self._rows = self._rows[[self._events.ids.get(row) not in repeats for row in self._rows.tolist()]]
+    def narrow(self, verdict: bytes, facts: list[Any]) -> None:
+        if verdict == b"facts":
+            self._facts = facts[0]
+        elif verdict == b"repeats":
+            repeats = set(facts[0])
+            self._rows = self._rows[[self._events.ids.get(row) not in repeats for row in self._rows.tolist()]]
+        elif verdict == b"collision":
+            self._reject_collision(Side(facts[0].decode()), facts[1])
+        else:
+            self._move_to([int(position or 0) for position in facts[0]])
 
-    def learn_markers(self, markers: bytes) -> None:
-        self._markers = markers
+    def accept(self) -> Rows:
+        """Note that the last call was applied, and give the rows that it counted."""
+        for fingerprints in self._checking.values():
+            self._write.checked.add(fingerprints)
+        return self._sent
 
-    def reject_collision(self, side: Side, name: bytes) -> None:
-        events = self._events
-        column = events.user if side is Side.USER else events.item
+    def call(self) -> Call:
+        write, events, shard = self._write, self._events, self._shard
+        backup_runs, horizon, *held = self._facts
+        rows, ids = self._first_of_each_id(self._rows)
+        ordering = Ordering(events, rows, held)
+        rows, times, ops = ordering.rows, ordering.times, events.op[ordering.rows]
+        if ids and len(rows) < len(self._rows):
+            ids = self._first_of_each_id(rows)[1]
+        oldest = int(times[ops <= Op.DELETE].min(initial=TIME_MASK))
+        if horizon:
+            kept = (ops > Op.DELETE) | (times >= int(horizon))
+            rows, times, ops = rows[kept], times[kept], ops[kept]
+        self._sent = rows
+        if not events.is_plain:  # every shard takes a delete_item, and its home counts it
+            self._sent = rows[shard_numbers(events.subject[rows], write.shard_count) == shard.number]
+
+        rated, forgotten = ops <= Op.DELETE, ordering.markers[markers.FORGOTTEN]
+        users, user_arguments = self._appends(Side.USER, rows[rated], times[rated], recheck=bool(held[0]))
+        items, item_arguments = self._appends(Side.ITEM, rows[rated], times[rated], recheck=bool(held[1]))
+        impression_keys, impressions = write.impressions.script_part(shard, events, rows, times)
+        spans = [span for batch, span in enumerate(events.spans) if span and batch in self._ranges]
+        reject_users = np.array([key for _, key, reject in self.rejects if reject.user], np.int64)
+        return shard.script(
+            "apply",
+            _SCRIPT_KEYS,
+            rows=[
+                *shard.history_keys(Side.USER, users, "t"),
+                *shard.history_keys(Side.ITEM, items, "t"),
+                *(shard.history_keys(Side.USER, users, "b") if backup_runs or held[0] else []),
+                *impression_keys,
+            ],
+            writer=write.writer,
+            token=self._token,
+            token_seconds=_TOKEN_SECONDS,
+            sources=[span.source for span in spans],
+            starts=[start for start, _ in self._ranges.values()],
+            ends=[end for _, end in self._ranges.values()],
+            event_ids=ids,
+            id_seconds=write.id_memory,
+            event_count=len(self._sent),
+            oldest=oldest,
+            latest=int(times[rated].max()) if len(users) else "",
+            facts=self._facts,
+            tables=markers.HASHES,
+            subjects=markers.subjects(events, self._rows, reject_users),
+            watermarks=ordering.watermarks(),
+            slowdown=markers.SLOWDOWN,
+            forgets=b"".join(ordering.new_markers[markers.FORGOTTEN].values()),
+            item_deletes=b"".join(ordering.new_markers[markers.DELETED].values()),
+            follow_merges=int(write.follow_merges),
+            impression_keys=len(impression_keys),
+            impressions=impressions,
+            reject_byte_limit=rejects.BYTE_LIMIT // write.shard_count,
+            rejects=[
+                rejects.encode(span.source if (span := events.spans[batch]) else "direct", reject)
+                for batch, key, reject in self.rejects
+                if key not in forgotten or reject.time > forgotten[key].covers
+            ],
+            **user_arguments,
+            **item_arguments,
+            **self._listings(rows[ops == Op.SET_ITEM], times[ops == Op.SET_ITEM]),
+            **self._merges(rows[ops == Op.MERGE_USERS], times[ops == Op.MERGE_USERS]),
+        )
+
+    def _move_to(self, positions: list[int]) -> None:
+        for (batch, (start, end)), position in zip(list(self._ranges.items()), positions, strict=True):
+            if position < start and (span := self._events.spans[batch]):
+                raise GapError(
+                    f"{span.source}: shard {self._shard.number} has applied up to {position}, "
+                    f"but the batch starts at {start}"
+                )
+            self.skip_before(batch, position)
+            self._ranges[batch] = position, end
+            if position >= end:
+                del self._ranges[batch]
+
+    def _reject_collision(self, side: Side, name: bytes) -> None:
+        events, column = self._events, self._column(side)
         colliding = column.number[self._rows] == column.names.index(name)
         reason = f"{side.value} id {name.decode()!r} has the same hash as another id; give it a different one"
         for row in self._rows[colliding].tolist():
-            user = events.user.name(row).decode() if events.user.number[row] >= 0 else None
+            user = events.user.name(row) if events.user.number[row] >= 0 else None
             reject = Reject(
                 int(events.position[row]), "id_collision", reason, b"", int(events.time[row]), user
             )
             self.rejects.append((int(events.batch[row]), int(events.subject[row]), reject))
         self._rows = self._rows[~colliding]
 
-    def note_accepted(self) -> None:
-        for prints in self._checking.values():
-            self._checked.add(prints)
-
-    def call(self, writer: str, event_id_memory: float) -> Call:
-        events = self._events
-        subjects = np.append(
-            events.subject[self._rows], np.array([key for _, key, _ in self.rejects], np.int64)
-        )
-        forgotten_until = dict(np.frombuffer(self._markers, "<i8").reshape(-1, 2).tolist())
-        rows, ids = self._first_of_each_id(self._after_forgetting(forgotten_until))
-        self.sent, self._checking = rows, {}
-        ops = events.op[rows]
-        rated = rows[(ops == Op.RATE) | (ops == Op.DELETE)]
-        user_keys, user_arguments = self._appends(Side.USER, events.user, events.item, rated)
-        item_keys, item_arguments = self._appends(Side.ITEM, events.item, events.user, rated)
-        forgets = rows[ops == Op.FORGET_USER]
-        details = [
-            field
-            for row in rows[ops == Op.SET_ITEM].tolist()
-            for field in catalog.encode(
-                events.item.key[row],
-                events.item.name(row),
-                events.time[row],
-                events.details[row],
-            )
-        ]
-        spans = [
-            (span, self.starts[number])
-            for number, span in enumerate(events.spans)
-            if span and number in self.starts
-        ]
-        kept_rejects = [
-            rejects.encode(span.source if (span := events.spans[batch]) else "direct", reject)
-            for batch, key, reject in self.rejects
-            if reject.time > forgotten_until.get(key, _NEVER)
-        ]
-        return self.shard.script(
-            "apply",
-            _SCRIPT_KEYS,
-            *(writer, events.token, _TOKEN_SECONDS, event_id_memory),
-            *(len(rows), int(events.time[rated].max()) if len(rated) else ""),
-            *(len(kept_rejects), rejects.BYTE_LIMIT // self._shard_count),
-            *section([span.source for span, _ in spans]),
-            *section([start for _, start in spans]),
-            *section([int(span.end) for span, _ in spans]),
-            *section(ids),
-            *(distinct(subjects).tobytes(), self._markers),
-            *user_arguments,
-            *item_arguments,
-            *section(fields_of(events.user.key[forgets])),
-            *section([struct.pack("<q", events.time[row]) + events.user.name(row) for row in forgets]),
-            *section([field for field, _ in details]),
-            *section([value for _, value in details]),
-            *section(kept_rejects),
-            rows=user_keys + item_keys,
-        )
-
-    def _after_forgetting(self, forgotten_until: dict[int, int]) -> NDArray[np.intp]:
-        events, rows = self._events, self._rows
-        if not forgotten_until:
-            return rows
-        until = np.array(
-            [forgotten_until.get(key, _NEVER) for key in events.subject[rows].tolist()], np.int64
-        )
-        return rows[(events.time[rows] > until) | (events.op[rows] == Op.SET_ITEM)]
-
-    def _first_of_each_id(self, rows: NDArray[np.intp]) -> tuple[NDArray[np.intp], list[bytes]]:
+    def _first_of_each_id(self, rows: Rows) -> tuple[Rows, list[bytes]]:
         ids = self._events.ids
         if not ids:
             return rows, []
@@ -236,107 +377,46 @@ class Slice:
         kept = [row for row in rows.tolist() if row not in ids or first.setdefault(ids[row], row) == row]
         return np.array(kept, np.intp), list(first)
 
-    def _appends(
-        self, side: Side, own: Column, other: Column, rows: NDArray[np.intp]
-    ) -> tuple[list[bytes], tuple[Any, ...]]:
-        """The tail keys of a side's touched rows, and the script's sections for them."""
-        if not len(rows):
-            return [], (b"", b"", b"", 0)
-        events = self._events
-        # Sorting number and place as one value is stable, and quicker than a stable argsort.
-        ordered = np.sort(own.number[rows].astype(np.int64) << 32 | rows)
-        rows, numbers = ordered & 0xFFFFFFFF, ordered >> 32
-        indptr = np.flatnonzero(np.concatenate([[True], numbers[1:] != numbers[:-1], [True]]))
-        numbers = numbers[indptr[:-1]]
-        records = pack(side, other.key[rows], events.time[rows], events.value[rows])
-        deletes = np.flatnonzero(events.op[rows] == Op.DELETE)
-        if len(deletes):
-            records["other"][deletes] = ~records["other"][deletes]
-            records["value"][deletes] = time.time()
-        keys = own.distinct_keys[numbers]
-        prints = placed(own.prints[numbers], 2 * self.shard.number + (side is Side.ITEM))
-        # A forgotten user's key may have gone to another id.
-        unchecked = np.flatnonzero(~self._checked.holds(prints) | bool(self._markers))
-        self._checking[side] = prints[unchecked]
-        ids = np.empty(len(keys), _PACKED_ID)
-        ids["key"], ids["size"] = keys, own.name_sizes[numbers]
-        ids["end"] = np.cumsum(ids["size"])
-        names = b"".join(map(own.names.__getitem__, numbers.tolist()))
-        arguments = (ids.tobytes(), names, unchecked.astype("<u4").tobytes(), *section(cut(records, indptr)))
-        return self.shard.history_keys(side, keys, "t"), arguments
+    def _column(self, side: Side) -> IdColumn:
+        return self._events.user if side is Side.USER else self._events.item
 
+    def _appends(self, side: Side, rows: Rows, times: Ints, recheck: bool) -> tuple[Ints, dict[str, Any]]:
+        """The keys of a side's touched histories, and the script's arguments for them.
 
-# For each source, the positions of the shards of a restored backup, where those were not level.
-RestoreOffsets = dict[str, list[list[int]]]
+        `recheck` compares every id, as an erased key may have gone to another one.
+        """
+        events, own = self._events, self._column(side)
+        places, numbers = _grouped(own.number[rows])
+        rows, ends = rows[places], np.flatnonzero(np.diff(numbers, append=-1)) + 1
+        numbers = numbers[ends - 1]
+        other = (events.item if side is Side.USER else events.user).key[rows]
+        codes = self._write.type_codes[events.whole.type[rows]]
+        records = pack(side, other, times[places], events.value[rows], codes)
+        if len(deletes := np.flatnonzero(events.op[rows] == Op.DELETE)):
+            records[deletes] = pack(
+                side, ~other[deletes], times[places[deletes]], np.full(len(deletes), time.time())
+            )
+        fingerprints = own.fingerprints[numbers] ^ hash((self._shard.number, side.value))
+        unchecked = np.flatnonzero(~self._write.checked.holds(fingerprints) | recheck)
+        self._checking[side] = fingerprints[unchecked]
+        table = np.empty(len(numbers), _ROW)
+        table["key"], table["id_size"] = own.distinct_keys[numbers], own.name_sizes[numbers]
+        table["id_end"], table["records_end"] = np.cumsum(table["id_size"]), ends * records.itemsize
+        return own.distinct_keys[numbers], {
+            f"{side.value}_rows": table.tobytes(),
+            f"{side.value}_ids": b"".join(map(own.names.__getitem__, numbers.tolist())),
+            f"{side.value}_unchecked": unchecked.astype("<u4").tobytes(),
+            f"{side.value}_records": records.tobytes(),
+        }
 
+    def _listings(self, rows: Rows, times: Ints) -> dict[str, Any]:
+        item, details = self._events.item, self._events.whole.details
+        changes = zip(rows.tolist(), times.tolist(), strict=True)
+        listings = [catalog.pack(item.name(row), when, details[row]) for row, when in changes]
+        return {"listed": item.key[rows].tobytes(), "listings": listings}
 
-class Written(NamedTuple):
-    rows: NDArray[np.intp]  # the events that were new to the store
-    rejects: list[Reject]  # likewise
-
-
-class EventWriter:
-    def __init__(
-        self, servers: Servers, layout: Layout, event_id_memory: float, floors: RestoreOffsets
-    ) -> None:
-        self._servers = servers
-        self._layout = layout
-        self._event_id_memory = event_id_memory
-        self._checked = CheckedIds()
-        self.floors = floors
-
-    def write(self, events: KeyedEvents, writer: str) -> Written:
-        return self.start_writing(events, writer)()
-
-    def start_writing(self, events: KeyedEvents, writer: str) -> Callable[[], Written]:
-        """Send the events, and give the function that completes the write."""
-        slices = [
-            Slice(events, shard, len(self._layout.shards), self._checked) for shard in self._layout.shards
-        ]
-        for batch, span in enumerate(events.spans):
-            for positions in self.floors.get(span.source, []) if span else []:
-                for number, position in enumerate(positions):
-                    for piece in slices if span and position > span.start else []:
-                        piece.skip_before(batch, position, among=(number, len(positions)))
-        return partial(self._complete, events, writer, *self._send(slices, writer))
-
-    def _send(self, slices: list[Slice], writer: str) -> tuple[list[Slice], Started]:
-        needed = [piece for piece in slices if piece.needed]
-        return needed, self._servers.start(piece.call(writer, self._event_id_memory) for piece in needed)
-
-    def _complete(self, events: KeyedEvents, writer: str, slices: list[Slice], started: Started) -> Written:
-        rows, rejects = [np.empty(0, np.intp)], []
-        while slices:
-            refused = []
-            for piece, (verdict, *facts) in zip(slices, started.replies(), strict=True):
-                if verdict == b"applied":
-                    rows.append(piece.sent)
-                    piece.note_accepted()
-                    rejects += [reject for _, _, reject in piece.rejects]
-                else:
-                    _narrow(piece, events, verdict, facts)
-                    refused.append(piece)
-            slices, started = self._send(refused, writer)
-        return Written(np.concatenate(rows), rejects)
-
-
-def _narrow(piece: Slice, events: KeyedEvents, verdict: bytes, facts: list[Any]) -> None:
-    if verdict == b"repeats":
-        piece.skip_repeats(facts[0])
-    elif verdict == b"forgotten":
-        piece.learn_markers(facts[0])
-    elif verdict == b"collision":
-        piece.reject_collision(Side(facts[0].decode()), facts[1])
-    else:
-        for (batch, start), stored in zip(list(piece.starts.items()), facts[0], strict=True):
-            span, position = events.spans[batch], int(stored or 0)
-            assert span is not None
-            if position < start:
-                raise GapError(
-                    f"{span.source}: shard {piece.shard.number} has applied up to {position}, "
-                    f"but the batch starts at {start}"
-                )
-            piece.skip_before(batch, position)
-            piece.starts[batch] = position
-            if position >= span.end:
-                del piece.starts[batch]
+    def _merges(self, rows: Rows, times: Ints) -> dict[str, Any]:
+        user, into = self._events.user, self._events.whole.into
+        changes = zip(rows.tolist(), times.tolist(), strict=True)
+        merges = [msgspec.msgpack.encode((when, into[row], user.name(row))) for row, when in changes]
+        return {"merged": user.key[rows].tobytes(), "merges": merges, "most_merges": _MOST_MERGES}

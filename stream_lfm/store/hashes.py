@@ -1,8 +1,10 @@
 """Bulk access to Redis hashes that are spread over the shards."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_lfm.store.layout import Keys, Layout, Shard, fields_of
 from stream_lfm.store.servers import Servers
@@ -42,7 +44,23 @@ def as_dict(flat: list[bytes]) -> dict[bytes, bytes]:
     return dict(zip(flat[::2], flat[1::2], strict=True))
 
 
-def remove_unchanged(servers: Servers, shard: Shard, name: str, fields: dict[bytes, bytes]) -> None:
-    flat = [value for pair in fields.items() for value in pair]
-    for start in range(0, len(flat), step := 2 * ROWS_PER_CALL):
-        servers.one(shard.script("remove_unchanged", [name], *flat[start : start + step]))
+def swap(servers: Servers, shard: Shard, name: str, changes: Mapping[bytes, tuple[bytes, bytes]]) -> bool:
+    """Give each field that has its (old, new) pair's old value the new one; empty means absent.
+
+    Returns whether all of them had.
+    """
+    flat = [value for field, pair in changes.items() for value in (field, *pair)]
+    step = 3 * ROWS_PER_CALL
+    missed = [
+        servers.one(shard.script("swap", [name], *flat[at : at + step])) for at in range(0, len(flat), step)
+    ]
+    return not any(missed)
+
+
+def remove_unchanged(servers: Servers, shard: Shard, name: str, fields: Mapping[bytes, bytes]) -> None:
+    swap(servers, shard, name, {field: (value, b"") for field, value in fields.items()})
+
+
+def chunks(values: NDArray[Any]) -> list[NDArray[Any]]:
+    """Runs that are short enough for one call."""
+    return [values[at : at + ROWS_PER_CALL] for at in range(0, len(values), ROWS_PER_CALL)]

@@ -1,4 +1,4 @@
-"""Reads users' and items' current ratings."""
+"""Reads users' and items' histories."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_lfm.store.event_types import StoredTypes
 from stream_lfm.store.feed import FeedHead, head_call
-from stream_lfm.store.hashes import ROWS_PER_CALL, read_all, read_fields
+from stream_lfm.store.hashes import chunks, read_all, read_fields
 from stream_lfm.store.layout import RECORD, Keys, Layout, Shard, Side, fields_of, keys_from
-from stream_lfm.store.merge import Entries, merge
+from stream_lfm.store.merge import Entries, Ints, MergeRule, SingleEvents
 from stream_lfm.store.read_ahead import started_early
-from stream_lfm.store.segments import Segments, read_call
+from stream_lfm.store.segments import Replacement, Segments, read_call, rewrite_call
 from stream_lfm.store.servers import Call, Servers
 
 _ENTRIES_PER_PIECE = 250_000
@@ -39,10 +40,18 @@ def pieces(sizes: NDArray[np.int64], limit: int = _ENTRIES_PER_PIECE) -> list[ND
 
 
 class Histories:
-    def __init__(self, servers: Servers, layout: Layout, implicit: bool) -> None:
+    def __init__(self, servers: Servers, layout: Layout, types: StoredTypes) -> None:
         self._servers = servers
         self._layout = layout
-        self.implicit = implicit
+        self._types = types
+
+    @property
+    def implicit(self) -> "Histories":
+        return self
+
+    @property
+    def rule(self) -> MergeRule:
+        return self._types.rule
 
     def read(self, side: Side, keys: Keys) -> History:
         return self.start_reading(side, keys)()
@@ -50,22 +59,36 @@ class Histories:
     def start_reading(
         self, side: Side, keys: Keys, compactions: list[Call] | None = None
     ) -> Callable[[], History]:
-        """Ask now, and take the answer later. That fills `compactions` with calls that fold long tails."""
+        """Ask now, and take the answer later. That fills `compactions` with calls that merge long tails."""
         groups = self._holders(side, keys)
         started = self._servers.start(read_call(shard, (side, keys[places])) for shard, places in groups)
         return lambda: self._assemble(side, keys, groups, started.replies(), compactions)
 
-    def read_user(self, key: int) -> tuple[FeedHead, Entries]:
-        """What a lookup needs, in one round trip. `Segments` would cost more than the fold of one row."""
-        read = read_call(self._layout.home(key), (Side.USER, np.array([key])))
-        head, parts = self._servers.run([head_call(self._layout), read])
-        record = RECORD[Side.USER]
-        base, tail = (part[: len(part) - len(part) % record.itemsize] if part else b"" for part in parts)
-        records, middle = np.frombuffer(base + tail, record), len(base) // record.itemsize
-        bounds = np.array([[min(middle, 1), middle, middle, len(records)]])  # a base starts with its header
-        return FeedHead.of(head), merge(
-            records, bounds, implicit=self.implicit, keep_deletes=False, by_time=True
-        )
+    def read_events(self, users: Keys) -> SingleEvents:
+        return self.read_both(users)[1]
+
+    def read_both(self, users: Keys) -> tuple[Entries, SingleEvents]:
+        """Users' entries and single events, from one read."""
+        groups = self._holders(Side.USER, users)
+        replies = self._servers.run(read_call(shard, (Side.USER, users[places])) for shard, places in groups)
+        segments, order = _joined(Side.USER, users, groups, replies)
+        survivors = segments.records, *segments.survivors(self.rule, order, keep_deletes=False)
+        return self._entries(*survivors), self.rule.events(*survivors)
+
+    def read_user(self, key: int, *calls: Call) -> tuple[FeedHead, Entries, list[Any]]:
+        """What a lookup needs, with the replies to further calls, in one round trip."""
+        head, survivors, replies = self._read_user(key, calls)
+        return (head, self._entries(*survivors), replies)[: 3 if calls else 2]
+
+    def read_user_events(self, key: int, *calls: Call) -> tuple[FeedHead, Entries, SingleEvents, list[Any]]:
+        head, survivors, replies = self._read_user(key, calls)
+        return head, self._entries(*survivors), self.rule.events(*survivors), replies
+
+    def entries(self, segments: Segments, places: NDArray[np.intp] | None = None) -> Entries:
+        return self._entries(segments.records, *segments.survivors(self.rule, places, keep_deletes=False))
+
+    def any(self) -> bool:
+        return any(self._servers.run([shard.call("EXISTS", "names:user") for shard in self._layout.shards]))
 
     def scan(
         self, side: Side, shard: Shard, *, compact: bool = False, keys: Keys | None = None
@@ -82,7 +105,7 @@ class Histories:
 
     def split(self, side: Side, shard: Shard, keys: Keys) -> list[NDArray[np.intp]]:
         """Places of these keys, in runs whose segments one call can read or rewrite."""
-        return pieces(self._measure(side, shard, keys)[:, 1], _ENTRIES_PER_SCAN)
+        return pieces(self.measure(side, shard, keys)[:, 1], _ENTRIES_PER_SCAN)
 
     def compact(self, side: Side, shard: Shard) -> None:
         deque(self.scan(side, shard, compact=True), maxlen=0)
@@ -94,7 +117,7 @@ class Histories:
         """Every key in order, its version, and how many records it has, without reading them."""
         held = [self.keys(side, shard) for shard in self._layout.shards]
         measures = [
-            self._measure(side, shard, keys) for shard, keys in zip(self._layout.shards, held, strict=True)
+            self.measure(side, shard, keys) for shard, keys in zip(self._layout.shards, held, strict=True)
         ]
         keys, rows = np.unique(np.concatenate(held), return_inverse=True)
         totals = np.zeros((len(keys), 2), np.int64)
@@ -115,17 +138,52 @@ class Histories:
             found = []
         return [name.decode() if name else None for name in found]
 
+    def item_names(self, shard: Shard, keys: Keys) -> list[str | None]:
+        """The ids of items that this shard's users have events on."""
+        replies = self._servers.run(
+            shard.call("HMGET", "names:item", *fields_of(some)) for some in chunks(keys)
+        )
+        return [name.decode() if name else None for reply in replies for name in reply]
+
+    def measure(self, side: Side, shard: Shard, keys: Keys) -> NDArray[np.int64]:
+        """(version, records) of each segment."""
+        size = RECORD[side].itemsize
+        asked = (
+            self._servers.start([shard.script("measure", [], size, rows=shard.history_keys(side, some))])
+            for some in chunks(keys)
+        )
+        return np.frombuffer(b"".join(one.replies()[0] for one in started_early(asked)), "<i8").reshape(-1, 2)
+
+    def _read_user(
+        self, key: int, calls: tuple[Call, ...]
+    ) -> tuple[FeedHead, tuple[NDArray[Any], Ints, Ints], list[Any]]:
+        """`Segments` would cost more than the merge of one row."""
+        read = read_call(self._layout.home(key), (Side.USER, np.array([key])))
+        head, parts, *replies = self._servers.run([head_call(self._layout), read, *calls])
+        record = RECORD[Side.USER]
+        base, tail = (part[: len(part) - len(part) % record.itemsize] if part else b"" for part in parts)
+        records, middle = np.frombuffer(base + tail, record), len(base) // record.itemsize
+        bounds = np.array([[min(middle, 1), middle, len(records)]])  # a base starts with its header
+        indptr, places = self.rule.survivors(records, bounds, keep_deletes=False, by_time=True)
+        return FeedHead.of(head), (records, indptr, places), replies
+
+    def _entries(self, records: NDArray[Any], indptr: Ints, places: Ints) -> Entries:
+        rule, known = self.rule, len(self._types.names)
+        entries = rule.entries(records, indptr, places)
+        if rule.implicit and int(entries.types.max(initial=0)) >> known:  # another process met a new type
+            self._types.reload()
+            return self.rule.entries(records, indptr, places)
+        return entries
+
     def _assemble(
         self, side: Side, keys: Keys, groups: _Groups, replies: list[Any], compactions: list[Call] | None
     ) -> History:
-        rows = np.concatenate([places for _, places in groups] or [np.empty(0, np.intp)])
-        segments = Segments(side, keys[rows], [part for reply in replies for part in reply])
+        segments, order = _joined(side, keys, groups, replies)
         if compactions is not None:
             shards = np.repeat([shard.number for shard, _ in groups], [len(places) for _, places in groups])
             compactions += self._compactions(segments, shards, _TAIL_SLACK)
-        order = np.argsort(rows, kind="stable")
         per_row = 1 if side is Side.USER else len(self._layout.shards)
-        entries = segments.merge(self.implicit, order)
+        entries = self.entries(segments, order)
         versions = segments.versions[order].reshape(-1, per_row).sum(axis=1)
         return History(keys, versions, entries._replace(indptr=entries.indptr[::per_row].copy()))
 
@@ -134,23 +192,20 @@ class Histories:
             return list(self._layout.split(keys))
         return [(shard, np.arange(len(keys))) for shard in self._layout.shards]
 
-    def _measure(self, side: Side, shard: Shard, keys: Keys) -> NDArray[np.int64]:
-        """(version, records) of each segment."""
-        names = (
-            shard.history_keys(side, keys[at : at + ROWS_PER_CALL])
-            for at in range(0, len(keys), ROWS_PER_CALL)
-        )
-        asked = (
-            self._servers.start([shard.script("measure", [], RECORD[side].itemsize, rows=some)])
-            for some in names
-        )
-        return np.frombuffer(b"".join(one.replies()[0] for one in started_early(asked)), "<i8").reshape(-1, 2)
-
     def _compactions(self, segments: Segments, shards: NDArray[np.int64], slack: int) -> list[Call]:
         overgrown = segments.overgrown(slack)
-        calls = []
-        for number in set(shards[overgrown].tolist()):
-            places = overgrown[shards[overgrown] == number]
-            folded = segments.merge(self.implicit, places, keep_deletes=True)
-            calls.append(segments.rewrite_call(self._layout.shards[number], places, folded, "compact"))
-        return calls
+        return [
+            rewrite_call(
+                self._layout.shards[number], "compact", Replacement.compacting(segments, some, self.rule)
+            )
+            for number in set(shards[overgrown].tolist())
+            for some in chunks(overgrown[shards[overgrown] == number])
+        ]
+
+
+def _joined(side: Side, keys: Keys, groups: _Groups, replies: list[Any]) -> tuple[Segments, NDArray[np.intp]]:
+    """All shards' segments, and their places in the order of the keys."""
+    rows = np.concatenate([places for _, places in groups] or [np.empty(0, np.intp)])
+    return Segments(side, keys[rows], [part for reply in replies for part in reply]), np.argsort(
+        rows, kind="stable"
+    )

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.errors import UsageError
-from stream_lfm.store.servers import Call, script
+from stream_lfm.store.servers import Call, script, section
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Keys = NDArray[np.int64]
 
@@ -29,11 +29,23 @@ class Side(Enum):
 
 
 # One entry of a history. A negative `other` deletes the pair ~other, and its value is when it was
-# stored (seconds). The item side is derived, so it makes do with float32.
+# stored (seconds). The top byte of `time` is the type's code. The item side makes do with float32.
 RECORD = {
     Side.USER: np.dtype([("other", "<i8"), ("time", "<i8"), ("value", "<f8")]),
     Side.ITEM: np.dtype([("other", "<i8"), ("time", "<i8"), ("value", "<f4")]),
 }
+TYPE_SHIFT = 56
+TIME_MASK = (1 << TYPE_SHIFT) - 1
+MOST_TYPES = 63  # codes, with the 0 of untyped events; each has a bit in a signed 64-bit mask
+
+
+def pack(
+    side: Side, other: Keys, time: NDArray[np.int64], value: NDArray[np.float64], codes: Any = 0
+) -> NDArray[Any]:
+    records = np.empty(len(other), RECORD[side])
+    records["other"], records["value"] = other, value
+    records["time"] = time | np.asarray(codes, np.int64) << TYPE_SHIFT
+    return records
 
 
 def key_of(name: str) -> int:
@@ -80,11 +92,17 @@ class Shard:
     def call(self, command: str, name: str, *arguments: Any) -> Call:
         return self.slot, (command, self.key(name), *arguments)
 
-    def script(self, name: str, keys: Sequence[str], *arguments: Any, rows: Sequence[bytes] = ()) -> Call:
-        return self.slot, script(name, [*map(self.key, keys), *rows], *arguments)
+    def script(
+        self, name: str, keys: Sequence[str], /, *arguments: Any, rows: Sequence[bytes] = (), **named: Any
+    ) -> Call:
+        """`rows` are further keys in full. A script reads `named` arguments, lists too, with `named()`."""
+        flat = [*arguments, "named_keys", len(keys)] if named else list(arguments)
+        for label, value in named.items():
+            flat += (label + "[]", *section(value)) if isinstance(value, list) else (label, value)
+        return self.slot, script(name, [*map(self.key, keys), *rows], *flat)
 
     def history_keys(self, side: Side, keys: Keys, parts: str = "bt") -> list[bytes]:
-        """For each key, the Redis key of its folded base (b) and of its appended tail (t)."""
+        """For each key, the Redis key of its merged base (b) and of its appended tail (t)."""
         prefix = np.frombuffer(self.key(side.value[0], ""), np.uint8)
         text = np.empty((len(keys), len(parts), len(prefix) + 17), np.uint8)
         text[:, :, : len(prefix)] = prefix

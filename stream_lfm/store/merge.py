@@ -1,29 +1,34 @@
-"""Folds appended records into the current state of each pair.
+"""The merge rule: which of a history's records count, and what they add up to for each pair.
 
-The latest timestamp wins, and of equal ones the later record. With implicit feedback, records add
-up instead, and a delete clears the total unless the pair has a later event. Folding a folded base
-with a tail gives the same result as folding every record, so compaction can happen at any time.
+Records are ordered by time, and equal times by arrival. A rating or a delete replaces the pair's earlier
+records. An implicit event replaces nothing, so a late delete removes exactly the events before it. Merging
+some records first and the rest later gives the same result, so compaction can happen at any time.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.maths.jit import inlined, kernel, subroutine
-
-_SUPERSEDED = np.iinfo(np.int64).min
+from stream_lfm.store.layout import MOST_TYPES, TIME_MASK, TYPE_SHIFT, Side, pack
 
 Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+_SPREAD = 0x2545F4914F6CDD1D  # keys may be small row numbers, so they are hashed again
+_PURCHASE, _RETURN = 1, 2
 
 
 class Entries(NamedTuple):
-    """Row r holds the entries indptr[r]:indptr[r + 1]."""
+    """One entry for each pair. Row r holds the entries indptr[r]:indptr[r + 1]."""
 
     indptr: Ints
     other: Ints  # key on the other side
-    time: Ints
-    value: NDArray[np.float64]
+    time: Ints  # of the pair's latest event
+    value: Floats  # the rating, or the implicit total under today's weights
+    types: Ints  # bit c is set if the pair has an event of type code c
 
     @property
     def counts(self) -> Ints:
@@ -39,129 +44,256 @@ class Entries(NamedTuple):
         return np.repeat(per_row, self.counts)
 
 
-def merge(
-    records: NDArray[Any], bounds: Ints, *, implicit: bool, keep_deletes: bool, by_time: bool
-) -> Entries:
-    """Fold each row of `bounds`: (base start, base end, tail start, tail end) in `records`."""
-    tails = bounds[:, 3] - bounds[:, 2]
-    total = int((bounds[:, 1] - bounds[:, 0]).sum() + tails.sum())
-    longest = int(tails.max(initial=0))
-    indptr = np.zeros(len(bounds) + 1, np.int64)
-    other, time, value = np.empty(total, np.int64), np.empty(total, np.int64), np.empty(total, np.float64)
-    table = np.empty(
-        (16 << longest.bit_length() if longest < 4096 else 2 << longest.bit_length(), 3), np.int64
-    )
-    spare = np.empty((longest, 3), np.int64)
-    _merge(records, bounds, implicit, keep_deletes, by_time, indptr, other, time, value, table, spare)
-    size = indptr[-1]
-    return Entries(indptr, other[:size], time[:size], value[:size])
+class SingleEvents(NamedTuple):
+    """The events that count, oldest first. Row r holds the events indptr[r]:indptr[r + 1]."""
+
+    indptr: Ints
+    other: Ints
+    time: Ints
+    type: Ints  # code; 0 is untyped
+    value: Floats  # the rating or quantity
+    weight: Floats  # the value times today's weight of its type
+
+
+class MergeRule:
+    """`weights` holds the weight of each type code, starting with the 1 of untyped events.
+
+    The type of the highest weight counts as the purchase, and a type that takes away at least half as much
+    as a return. Once as many are returned as were bought, the views and carts before count for nothing.
+    """
+
+    def __init__(self, implicit: bool, weights: Sequence[float] = (1.0,)) -> None:
+        self.implicit = implicit
+        self.weights = np.ones(MOST_TYPES + 1)
+        self.weights[: len(weights)] = weights
+        self._roles = np.zeros(len(self.weights), np.int64)
+        if (highest := max(weights[1:], default=0)) > 0:
+            typed = self.weights[1 : len(weights)]
+            self._roles[1 : len(weights)] = _PURCHASE * (typed == highest) + _RETURN * (typed <= -highest / 2)
+
+    def survivors(
+        self, records: NDArray[Any], bounds: Ints, *, keep_deletes: bool, by_time: bool
+    ) -> tuple[Ints, Ints]:
+        """The indptr and the places of the records that count.
+
+        A row of `bounds` is a start, a middle and an end. The records before the middle are merged already.
+        """
+        sizes = bounds[:, 2] - bounds[:, 0]
+        indptr, places = np.zeros(len(bounds) + 1, np.int64), np.empty(sizes.sum(), np.int64)
+        longest = int(sizes.max(initial=0))
+        spare = np.empty(longest, np.int64)
+        _survivors(
+            records, bounds, self.implicit, keep_deletes, by_time, indptr, places, _table(longest), spare
+        )
+        return indptr, places[: indptr[-1]]
+
+    def entries(self, records: NDArray[Any], indptr: Ints, places: Ints) -> Entries:
+        """The pairs of these survivors, each at the place of its last one."""
+        other, time, types = np.empty((3, len(places)), np.int64)
+        value = np.empty(len(places))
+        if not self.implicit:
+            _gather(records, places, other, time, value, types)
+            return Entries(indptr, other, time, value, types)
+        longest, merged = int((indptr[1:] - indptr[:-1]).max(initial=0)), np.zeros_like(indptr)
+        scratch = _table(longest), np.empty((longest, 4), np.int64), np.empty((longest, 5))
+        _add_up(
+            records, indptr, places, self.weights, self._roles, merged, other, time, value, types, *scratch
+        )
+        size = merged[-1]
+        return Entries(merged, other[:size], time[:size], value[:size], types[:size])
+
+    def events(self, records: NDArray[Any], indptr: Ints, places: Ints) -> SingleEvents:
+        chosen = records[places]
+        other, stamp, value = (np.ascontiguousarray(chosen[name]) for name in ("other", "time", "value"))
+        codes = stamp >> TYPE_SHIFT & MOST_TYPES
+        return SingleEvents(indptr, other, stamp & TIME_MASK, codes, value, self.weigh(codes, value))
+
+    def weigh(self, codes: Ints, values: Floats) -> Floats:
+        """A return takes away whether its quantity is written as 2 or as -2."""
+        weights = self.weights[codes]
+        return weights * np.where(weights < 0, np.abs(values), values)
+
+    def merge_rows(
+        self, indptr: Ints, other: Ints, time: Ints, value: Floats, codes: Ints | None = None
+    ) -> Entries:
+        """The entries of rows of events in order of arrival. `~other` is a delete."""
+        records = pack(Side.USER, other, time, value, 0 if codes is None else codes)
+        records.flags.writeable = False  # as when read from Redis, so the same compiled code serves
+        bounds = np.stack([indptr[:-1], indptr[:-1], indptr[1:]], axis=1).astype(np.int64)
+        return self.entries(records, *self.survivors(records, bounds, keep_deletes=False, by_time=True))
+
+
+def _table(longest: int) -> Ints:
+    """Room for a hash table of one row's pairs."""
+    return np.empty((max(2 << longest.bit_length(), min(16 << longest.bit_length(), 1 << 16)), 2), np.int64)
 
 
 @inlined
-def _cell(table: Ints, mask: int, other: int) -> int:
-    """The cell of a pair: (key, place of its rating, place of its delete), or an empty one."""
-    key = other if other >= 0 else ~other
-    cell = (key >> 16) & mask
+def _clear(table: Ints, wanted: int) -> int:
+    """Empty about this many cells, and give their mask."""
+    cells = 1
+    while cells < wanted and cells < len(table):
+        cells *= 2
+    for cell in range(cells):
+        table[cell, 0] = -1
+    return cells - 1
+
+
+@inlined
+def _cell(table: Ints, mask: int, key: int) -> int:
+    """The cell that holds a key, or the empty one where it belongs."""
+    cell = (key * _SPREAD >> 32) & mask
     while table[cell, 0] != key and table[cell, 0] >= 0:
         cell = (cell + 1) & mask
     return cell
 
 
+@inlined
+def _time(records: NDArray[Any], at: int) -> int:
+    return records[at].time & TIME_MASK
+
+
 @subroutine
-def _merge_runs(other: Ints, time: Ints, bits: Ints, low: int, middle: int, high: int, spare: Ints) -> None:
+def _merge_runs(records: NDArray[Any], places: Ints, low: int, middle: int, high: int, spare: Ints) -> None:
     """Stable merge of two runs by time, from the back, so that an ordered pair costs nothing."""
-    if low == middle or middle >= high or time[middle - 1] <= time[middle]:
+    if (
+        low == middle
+        or middle >= high
+        or _time(records, places[middle - 1]) <= _time(records, places[middle])
+    ):
         return
     for at in range(middle, high):
-        spare[at - middle, 0], spare[at - middle, 1], spare[at - middle, 2] = other[at], time[at], bits[at]
+        spare[at - middle] = places[at]
     left, right = middle - 1, high - middle - 1
     while right >= 0:
-        to = left + right + 1
-        if left >= low and time[left] > spare[right, 1]:
-            other[to], time[to], bits[to] = other[left], time[left], bits[left]
+        if left >= low and _time(records, places[left]) > _time(records, spare[right]):
+            places[left + right + 1] = places[left]
             left -= 1
         else:
-            other[to], time[to], bits[to] = spare[right, 0], spare[right, 1], spare[right, 2]
+            places[left + right + 1] = spare[right]
             right -= 1
 
 
 @kernel()
-def _merge(
+def _survivors(
     records: NDArray[Any],
     bounds: Ints,
     implicit: bool,
     keep_deletes: bool,
     by_time: bool,
     indptr: Ints,
-    other: Ints,
-    time: Ints,
-    value: NDArray[np.float64],
+    places: Ints,
     table: Ints,
     spare: Ints,
 ) -> None:
-    bits = value.view(np.int64)
-    end = 0
+    size = 0
     for row in range(len(bounds)):
-        start = end
-        tail_start, tail_end = bounds[row, 2], bounds[row, 3]
-        cells = 1
-        while cells < 16 * (tail_end - tail_start) and cells < len(table):  # sparse: most probes miss
-            cells *= 2
-        mask = cells - 1
-        for cell in range(cells):
-            table[cell, 0] = -1
-        for at in range(tail_start, tail_end):
-            key = records[at].other
-            cell = _cell(table, mask, key)
-            table[cell, 0], table[cell, 1], table[cell, 2] = max(key, ~key), -1, -1
-
-        holes = False
-        for at in range(bounds[row, 0], bounds[row, 1]):
-            key = records[at].other
-            other[end], time[end], value[end] = key, records[at].time, records[at].value
-            holes |= key < 0
-            cell = _cell(table, mask, key)
-            if table[cell, 0] >= 0:
-                table[cell, 1 if key >= 0 else 2] = end
-            end += 1
-
-        appended = end
-        for at in range(tail_start, tail_end):
-            key, when, amount = records[at].other, records[at].time, float(records[at].value)
-            cell = _cell(table, mask, key)
-            rated, deleted = table[cell, 1], table[cell, 2]
-            if deleted >= 0 and when < time[deleted]:
-                continue
-            if rated >= 0 and when < time[rated]:
-                if implicit and key >= 0:
-                    value[rated] += amount
-                if key >= 0 or not implicit:
-                    continue
-            elif rated >= 0:
-                if implicit and key >= 0:
-                    amount += value[rated]
-                time[rated], table[cell, 1], holes = _SUPERSEDED, -1, True
-            if deleted >= 0 and (key < 0 or not implicit):
-                time[deleted], table[cell, 2] = _SUPERSEDED, -1
-            holes |= key < 0
-            other[end], time[end], value[end] = key, when, amount
-            table[cell, 1 if key >= 0 else 2] = end
-            end += 1
-
-        if holes:
-            kept, kept_of_base = start, start
+        start, middle, end = bounds[row, 0], bounds[row, 1], bounds[row, 2]
+        # Merged ratings are one to a pair, so only the rest need a cell.
+        first, replacing = (start, 0) if implicit else (middle, end - middle)
+        if implicit:
             for at in range(start, end):
-                if time[at] != _SUPERSEDED and (keep_deletes or other[at] >= 0):
-                    other[kept], time[kept], value[kept] = other[at], time[at], value[at]
-                    kept += 1
-                    kept_of_base += at < appended
-            end, appended = kept, kept_of_base
+                replacing += records[at].other < 0
+        mask = _clear(table, 16 * replacing)  # sparse: most probes miss
+        for at in range(first, end if replacing else first):
+            key = records[at].other
+            if key < 0 or not implicit:
+                cell = _cell(table, mask, max(key, ~key))
+                if table[cell, 0] < 0 or _time(records, at) >= _time(records, table[cell, 1]):
+                    table[cell, 0], table[cell, 1] = max(key, ~key), at
+
+        row_start = unsorted = size
+        for at in range(start, end):
+            key = records[at].other
+            cell = _cell(table, mask, max(key, ~key)) if replacing else 0
+            if table[cell, 0] >= 0:
+                latest = table[cell, 1]
+                lead = _time(records, at) - _time(records, latest)
+                if lead < 0 or (lead == 0 and at < latest):
+                    continue
+                if not implicit:
+                    table[cell, 1] = at
+            if key >= 0 or keep_deletes:
+                places[size] = at
+                size += 1
+                unsorted += at < middle
 
         if by_time:
             run = 1
-            while run < end - appended:
-                for low in range(appended, end, 2 * run):
-                    _merge_runs(other, time, bits, low, low + run, min(low + 2 * run, end), spare)
+            while run < size - unsorted:
+                for low in range(unsorted, size, 2 * run):
+                    _merge_runs(records, places, low, low + run, min(low + 2 * run, size), spare)
                 run *= 2
-            _merge_runs(other, time, bits, start, appended, end, spare)
-        indptr[row + 1] = end
+            _merge_runs(records, places, row_start, unsorted, size, spare)
+        indptr[row + 1] = size
+
+
+@kernel()
+def _gather(records: NDArray[Any], places: Ints, other: Ints, time: Ints, value: Floats, types: Ints) -> None:
+    for to in range(len(places)):
+        at = places[to]
+        other[to], time[to], value[to], types[to] = (
+            records[at].other,
+            _time(records, at),
+            records[at].value,
+            1,
+        )
+
+
+@kernel()
+def _add_up(
+    records: NDArray[Any],
+    indptr: Ints,
+    places: Ints,
+    weights: Floats,
+    roles: Ints,
+    merged: Ints,
+    other: Ints,
+    time: Ints,
+    value: Floats,
+    types: Ints,
+    table: Ints,
+    facts: Ints,
+    sums: Floats,
+) -> None:
+    """A pair's slot in `facts` and `sums` is the place of its first event in the row."""
+    slot_of, last, latest, type_mask = 0, 1, 2, 3
+    total, traded, bought, returned, price = 0, 1, 2, 3, 4
+    size = 0
+    for row in range(len(indptr) - 1):
+        start, count = indptr[row], indptr[row + 1] - indptr[row]
+        mask = _clear(table, 2 * count)
+        for number in range(count):
+            record = records[places[start + number]]
+            cell = _cell(table, mask, record.other)
+            if table[cell, 0] < 0:
+                table[cell, 0], table[cell, 1] = record.other, number
+                facts[number, latest] = facts[number, type_mask] = 0
+                for column in range(5):
+                    sums[number, column] = 0
+            slot, code, quantity = table[cell, 1], record.time >> TYPE_SHIFT & MOST_TYPES, float(record.value)
+            facts[number, slot_of], facts[slot, last] = slot, number
+            facts[slot, latest] = max(facts[slot, latest], record.time & TIME_MASK)
+            facts[slot, type_mask] |= 1 << code
+            amount = weights[code] * (abs(quantity) if weights[code] < 0 else quantity)
+            sums[slot, total] += amount
+            if roles[code]:
+                sums[slot, traded] += amount
+                if roles[code] == _PURCHASE and quantity > 0:
+                    sums[slot, bought] += quantity
+                    sums[slot, price] = weights[code]
+                else:
+                    sums[slot, returned] += abs(quantity)
+
+        for number in range(count):
+            slot = facts[number, slot_of]
+            if facts[slot, last] == number:
+                amount, kept = sums[slot, total], sums[slot, bought] - sums[slot, returned]
+                if sums[slot, bought] > 0 and sums[slot, returned] > 0:
+                    amount = (
+                        max(amount, kept * sums[slot, price]) if kept > 0 else min(sums[slot, traded], 0.0)
+                    )
+                other[size], value[size] = records[places[start + number]].other, amount
+                time[size], types[size] = facts[slot, latest], facts[slot, type_mask]
+                size += 1
+        merged[row + 1] = size

@@ -1,36 +1,24 @@
 """Histories as Redis holds them.
 
 A segment is one row's part in one shard: a user has one, an item one in each shard that holds
-users of it. It is a folded base, written whole, and a tail of records appended since. The base
+users of it. It is a merged base, written whole, and a tail of records appended since. The base
 starts with a header record (random nonce, version); each appended record adds one to the version.
 """
 
 import secrets
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.store.layout import RECORD, Keys, Shard, Side, fields_of
-from stream_lfm.store.merge import Entries, merge
-from stream_lfm.store.servers import Call, section
+from stream_lfm.store.layout import RECORD, Keys, Shard, Side, pack
+from stream_lfm.store.merge import Entries, Ints, MergeRule
+from stream_lfm.store.servers import Call
 
-# Only "correct" changes the current ratings, so only it raises the version.
-Purpose = Literal["compact", "expire", "correct"]
-
-
-def pack(side: Side, other: Keys, time: NDArray[np.int64], value: NDArray[np.float64]) -> NDArray[Any]:
-    records = np.empty(len(other), RECORD[side])
-    records["other"], records["time"], records["value"] = other, time, value
-    return records
-
-
-def cut(records: NDArray[Any], indptr: NDArray[Any]) -> list[bytes]:
-    """The bytes of each row's records."""
-    whole = records.tobytes()
-    return [whole[start:end] for start, end in pairwise((indptr * records.itemsize).tolist())]
+# "compact" and "expire" leave every pair's entry as it is, so they keep the version.
+Purpose = Literal["compact", "expire", "correct", "move"]
 
 
 def read_call(shard: Shard, *rows: tuple[Side, Keys]) -> Call:
@@ -53,52 +41,58 @@ class Segments:
         self.records = np.frombuffer(b"".join(parts), RECORD[side])
         lengths //= size
         ends = np.cumsum(lengths)
-        self.bounds = np.stack([ends - lengths, ends], axis=1).reshape(-1, 4)
-        based = lengths[::2] > 0
-        self.tail_lengths = lengths[1::2]
-        self.versions = self.tail_lengths.copy()
-        self.versions[based] += self.records["time"][self.bounds[based, 0]]
-        self.bounds[:, 0] += based
+        starts, based = ends[::2] - lengths[::2], lengths[::2] > 0
+        # Where each segment's merged records start, where its tail starts, and where that ends.
+        self.bounds = np.stack([starts + based, ends[::2], ends[1::2]], axis=1)
+        self.versions = lengths[1::2].copy()
+        self.versions[based] += self.records["time"][starts[based]]
 
-    def merge(
-        self, implicit: bool, places: NDArray[np.intp] | None = None, keep_deletes: bool = False
-    ) -> Entries:
+    def survivors(
+        self, rule: MergeRule, places: NDArray[np.intp] | None = None, *, keep_deletes: bool
+    ) -> tuple[Ints, Ints]:
+        """For all segments or those at `places`: an indptr, and the places of the records that count."""
         bounds = self.bounds if places is None else self.bounds[places]
-        return merge(
-            self.records, bounds, implicit=implicit, keep_deletes=keep_deletes, by_time=self.side is Side.USER
-        )
+        return rule.survivors(self.records, bounds, keep_deletes=keep_deletes, by_time=self.side is Side.USER)
 
-    def owners(self, records: NDArray[np.intp]) -> NDArray[np.intp]:
-        """The segment of each of these places in `records`."""
-        return np.searchsorted(self.bounds[:, 3], records, side="right")
+    def merge(self, implicit: Any) -> Entries:
+        return implicit.entries(self)
 
     def overgrown(self, slack: int) -> NDArray[np.intp]:
         """Segments worth compacting. The limit grows with the base, so the cost per record does not."""
-        return np.flatnonzero(
-            self.tail_lengths > np.maximum(slack, (self.bounds[:, 1] - self.bounds[:, 0]) // 8)
-        )
+        start, middle, end = self.bounds.T
+        return np.flatnonzero(end - middle > np.maximum(slack, (middle - start) // 8))
 
-    def rewrite_call(self, shard: Shard, places: NDArray[np.intp], folded: Entries, purpose: Purpose) -> Call:
-        """Replace what was read of these segments, keeping records appended since.
 
-        The reply counts the segments left alone because someone else rewrote them first.
-        """
-        nonces = np.full(len(places), secrets.randbits(63))
-        headers = pack(
-            self.side, nonces, self.versions[places] + (purpose == "correct"), np.zeros(len(places))
-        )
-        bodies = cut(pack(self.side, folded.other, folded.time, folded.value), folded.indptr)
-        bases = [header.tobytes() + body for header, body in zip(headers, bodies, strict=True)]
-        side = self.side.value
-        return shard.script(
-            "rewrite",
-            ["erasing", f"names:{side}", "state", f"counts:{side}", "active", "generations"],
-            side,
-            purpose,
-            shard.key("factors", ""),
-            *section(fields_of(self.keys[places])),
-            *section([self.parts[2 * at][:16] for at in places.tolist()]),
-            *section([self.parts[2 * at + 1] for at in places.tolist()]),
-            *section(bases),
-            rows=shard.history_keys(self.side, self.keys[places]),
-        )
+class Replacement(NamedTuple):
+    """New merged records for some of the segments that were read."""
+
+    segments: Segments
+    places: NDArray[np.intp]
+    indptr: Ints
+    records: NDArray[Any]
+
+    @classmethod
+    def compacting(cls, segments: Segments, places: NDArray[np.intp], rule: MergeRule) -> "Replacement":
+        indptr, kept = segments.survivors(rule, places, keep_deletes=True)
+        return cls(segments, places, indptr, segments.records[kept])
+
+
+def rewrite_call(shard: Shard, purpose: Purpose, *replacements: Replacement, **more: list[bytes]) -> Call:
+    """Replace what was read of the segments, users' first, and keep the records appended since.
+
+    The reply counts the segments left alone because someone else changed them first.
+    """
+    users, names, headers, tails, bases = b"", [], [], [], []
+    for segments, places, indptr, records in replacements:
+        side, keys = segments.side, segments.keys[places]
+        versions = segments.versions[places] + (purpose in ("correct", "move"))
+        new_headers = pack(side, np.full(len(keys), secrets.randbits(63)), versions, np.zeros(len(keys)))
+        whole, ends = records.tobytes(), (indptr * records.itemsize).tolist()
+        for header, (start, end) in zip(new_headers, pairwise(ends), strict=True):
+            bases.append(header.tobytes() + whole[start:end])
+        headers += [segments.parts[2 * at][:16] for at in places.tolist()]
+        tails += [segments.parts[2 * at + 1] for at in places.tolist()]
+        names += shard.history_keys(side, keys)
+        users += keys.tobytes() if side is Side.USER else b""
+    arguments = {"purpose": purpose, "users": users, "headers": headers, "tails": tails, "bases": bases}
+    return shard.script("rewrite", ["state", "backup", "moved", "erasing"], rows=names, **arguments, **more)

@@ -46,7 +46,7 @@ def poison(store, live):
 
 DAMAGE = {
     "item history entries": lose_item_history,
-    "entries that differ": append(Side.ITEM, ITEM, struct.pack("<qqf", USER, 2**60, 3.5)),
+    "entries that differ": append(Side.ITEM, ITEM, struct.pack("<qqf", USER, 2**52, 3.5)),
     "torn record": append(Side.USER, USER, b"half"),
     "wrong user counts": miscount,
     "not finite": poison,

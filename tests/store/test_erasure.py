@@ -4,9 +4,8 @@ import struct
 import pytest
 
 from stream_lfm.retrain.run import retrain, rollback
-from stream_lfm.store import histories
+from stream_lfm.store import histories, pairs
 from stream_lfm.store.layout import Side, key_of
-from stream_lfm.store.segments import Segments
 from tests.support.direct import START, Direct, delete, forget, random_events, rate
 from tests.support.plain_merge import plain_merge
 
@@ -97,14 +96,14 @@ def test_many_users_are_forgotten_at_once_with_their_rejects_only(settings):
 def test_erasing_a_fan_of_popular_items_rewrites_them_a_few_at_a_time(settings, monkeypatch):
     direct, others = Direct(settings, shards=1), random_events(0, 6_000, users=200)
     direct.ingest(*others, *(rate(USER, f"i{number}", 5) for number in range(40)))
-    rewrite_call, sizes = Segments.rewrite_call, []
+    rewrite_call, sizes = pairs.rewrite_call, []
 
-    def measured(segments, *arguments):
-        sizes.extend([len(segments.records)] * (arguments[-1] == "correct"))
-        return rewrite_call(segments, *arguments)
+    def measured(shard, purpose, replacement):
+        sizes.append(len(replacement.segments.records))
+        return rewrite_call(shard, purpose, replacement)
 
     monkeypatch.setattr(histories, "_ENTRIES_PER_SCAN", 500)
-    monkeypatch.setattr(Segments, "rewrite_call", measured)
+    monkeypatch.setattr(pairs, "rewrite_call", measured)
     direct.ingest(forget(USER, 100))
     assert max(sizes) < 1_000
     assert traces(direct) == {"forgotten"}

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from stream_lfm.errors import GapError
-from stream_lfm.store.event_writer import CheckedIds, KeyedEvents, Slice
+from stream_lfm.store.catalog import Listing
+from stream_lfm.store.event_writer import KeyedEvents
 from stream_lfm.store.layout import Side, fields_of, key_of, keys_of
 from tests.support.direct import START, Direct, delete, random_events, rate
 from tests.support.plain_merge import plain_merge
@@ -24,13 +25,17 @@ def test_overlapping_replays_count_once(counting):
     counting.assert_sound(plain_merge(events, implicit=True))
 
 
-def test_a_batch_that_reached_only_some_shards_is_completed(counting):
+def test_a_batch_that_reached_only_some_shards_is_completed(counting, monkeypatch):
     events, store = random_events(1, 200), counting.store
-    prepared = KeyedEvents([counting.batch(events[:150], 0)])
-    shards = store.layout.shards
-    store.servers.run(
-        Slice(prepared, shard, len(shards), CheckedIds()).call("dead", 60) for shard in shards[:3]
-    )
+    start = store.servers.start
+
+    def die_after_three(calls):
+        start(list(calls)[:3]).replies()
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(store.servers, "start", die_after_three)
+        store.event_writer.write(KeyedEvents([counting.batch(events[:150], 0)]), "dead")
     assert store.sources.progress()["log"] == (0, 150)
 
     counting.apply(events[:70], 0)
@@ -90,7 +95,7 @@ def test_an_id_whose_hash_is_taken_is_set_aside(settings, side):
 @pytest.mark.parametrize("together", [False, True])
 def test_a_checked_id_does_not_vouch_for_another_with_its_hash(settings, monkeypatch, together):
     monkeypatch.setattr(
-        "stream_lfm.store.event_writer.keys_of", lambda names: keys_of([name.lower() for name in names])
+        "stream_lfm.store.keyed_events.keys_of", lambda names: keys_of([name.lower() for name in names])
     )
     direct = Direct(settings)
     direct.ingest(rate("x", "a", 1))
@@ -131,12 +136,13 @@ def test_each_catalogue_field_keeps_its_latest_value(settings):
     set_item(5, available=False)
     set_item(1, title="Heat", tags=["Crime"], available=True)
     set_item(0, title="Older")
-    assert direct.store.catalog.read() == {key_of("a"): ("a", "Heat", ("Crime",), False)}
+    assert direct.store.catalog.read() == {key_of("a"): Listing("a", "Heat", ("Crime",), False)}
 
 
 def test_event_ids_that_expire_together_go_a_few_with_each_write(settings):
     direct = Direct(settings, shards=1, event_id_memory=0)
-    direct.apply([rate("u", "a", 1, event_id=str(number)) for number in range(2_500)], 0)
+    loaded = direct.batch([rate("u", "a", 1, event_id=str(number)) for number in range(2_500)], 0)
+    direct.store.event_writer.write(KeyedEvents([loaded]), "", bulk=True)
     left = []
     for position in range(2_500, 2_503):
         direct.apply([rate("u", "a", 1)], position)

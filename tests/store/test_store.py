@@ -37,9 +37,9 @@ def test_shape_comes_from_the_store_and_a_contradiction_is_refused(settings):
 def test_a_newer_format_is_refused_untouched(settings):
     direct = Direct(settings)
     direct.ingest(rate("u", "a", 1))
-    direct.store.servers.one(direct.store.layout.control.call("HSET", "description", "format", 2))
+    direct.store.servers.one(direct.store.layout.control.call("HSET", "description", "format", 3))
     before = direct.dump()
-    with pytest.raises(StreamLfmError, match=r"format 2.*upgrade"):
+    with pytest.raises(StreamLfmError, match=r"format 3.*upgrade"):
         Store.open(settings)
     assert direct.dump() == before
 

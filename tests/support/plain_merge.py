@@ -1,26 +1,31 @@
 """What a stream of events should leave in the store, by plain dictionaries."""
 
+from collections import defaultdict
+
 
 def plain_merge(events, implicit=False):
-    """{(user, item): (value, timestamp)} after the events (dicts), taken in the order given."""
-    ratings, deleted, forgotten = {}, {}, {}
+    """{(user, item): (value, timestamp)} after the events (dicts). Their order only breaks ties."""
+    forgotten, deleted, accounts = defaultdict(lambda: -1), defaultdict(lambda: -1), {}
     for event in events:
-        op, user, time = event.get("op", "rate"), event.get("user"), event["timestamp"]
-        pair = user, event.get("item")
-        if op == "set_item" or time <= forgotten.get(user, -1):
+        if (op := event.get("op")) == "forget_user":
+            forgotten[event["user"]] = max(forgotten[event["user"]], event["timestamp"])
+        elif op == "delete_item":
+            deleted[event["item"]] = max(deleted[event["item"]], event["timestamp"])
+        elif op == "merge_users":
+            accounts[event["user"]] = event["into"]
+
+    ratings = {}
+    for event in sorted(events, key=lambda event: event["timestamp"]):
+        op, user, item, time = (
+            event.get("op", "rate"),
+            event.get("user"),
+            event.get("item"),
+            event["timestamp"],
+        )
+        user = accounts.get(user, user)
+        if op not in ("rate", "delete") or time <= max(forgotten[user], deleted[item]):
             continue
-        if op == "forget_user":
-            forgotten[user] = time
-            ratings = {pair: kept for pair, kept in ratings.items() if pair[0] != user or kept[1] > time}
-        elif time < deleted.get(pair, -1):
-            continue
-        elif op == "delete":
-            deleted[pair] = time
-            if pair in ratings and ratings[pair][1] <= time:
-                del ratings[pair]
-        elif implicit:
-            total, latest = ratings.get(pair, (0, time))
-            ratings[pair] = total + event.get("rating", 1), max(latest, time)
-        elif time >= ratings.get(pair, (0, time))[1]:
-            ratings[pair] = event["rating"], time
+        total, _ = ratings.pop((user, item), (0, time))
+        if op == "rate":
+            ratings[user, item] = (total + event.get("rating", 1) if implicit else event["rating"]), time
     return ratings

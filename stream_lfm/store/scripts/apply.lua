@@ -1,137 +1,209 @@
 #!lua
--- Apply one shard's slice of a batch: both sides' histories and the source positions, all or nothing.
+-- Apply one slice of a shard's events: both sides' histories and the source positions, all or nothing.
 -- Where the caller built the slice on outdated facts, write nothing and return the facts.
+--include snapshot_copies
+--include reject_log
+--include impressions
 
-local state, positions, seen, forgotten, erasing, writers, rejects, catalog, backup = unpack(KEYS, 1, 9)
-local FIRST_ROW = 11
+local args, key = named()
+local call, keys, now = redis.call, KEYS, microseconds()
 
-local writer, token, token_seconds, id_seconds = argument(), argument(), argument(), argument()
-local event_count, latest, reject_count, reject_limit = argument(), argument(), argument(), argument()
-local sources, starts, ends = section(), section(), section()
-local event_ids, subjects, known_markers = section(), argument(), argument()
+-- Checks.
 
--- Making a Lua string costs as much as an append, so ids stay packed until one is needed.
-local function read_side(name, names_key, first_key)
-  local side = {name = name, names_key = names_key, first_key = first_key}
-  side.ids, side.names, side.unchecked, side.records = argument(), argument(), argument(), section()
-  return side
+local function applied()
+  return {'applied', call('EXISTS', key.erasing, key['erasing:item'], key.moving)}
 end
 
-local function id_of(side, at)
-  local field, last, size = struct.unpack('<c8I4I4', side.ids, 16 * at - 15)
-  return field, side.names:sub(last - size + 1, last)
-end
+if args.token ~= '' and call('ZSCORE', key.seen, args.token) then return applied() end
 
-local users = read_side('user', KEYS[10], FIRST_ROW)
-local items = read_side('item', KEYS[11], FIRST_ROW + #users.records)
-local forget_fields, forgets = section(), section()
-local detail_fields, details = section(), section()
-local reject_entries = section()
-
-local now = microseconds()
-if token ~= '' and redis.call('ZSCORE', seen, token) then return {'applied'} end
-
-local stored = read_all('HMGET', positions, sources)
-for at = 1, #sources do
-  if (stored[at] or '0') ~= starts[at] then return {'positions', stored} end
+local positions = read_all('HMGET', key.positions, args.sources)
+for at, start in ipairs(args.starts) do
+  if (positions[at] or '0') ~= start then return {'positions', positions} end
 end
 
 local repeats = {}
-for at, expiry in ipairs(read_all('ZMSCORE', seen, event_ids)) do
-  if expiry and tonumber(expiry) > now / 1e6 then repeats[#repeats + 1] = event_ids[at] end
+for at, expiry in ipairs(read_all('ZMSCORE', key.seen, args.event_ids)) do
+  if expiry and tonumber(expiry) > now / 1e6 then repeats[#repeats + 1] = args.event_ids[at] end
 end
 if #repeats > 0 then return {'repeats', repeats} end
 
-local markers, marked = {}, {}
-if redis.call('EXISTS', forgotten) == 1 then
-  local fields = {}
-  for at = 1, #subjects / 8 do fields[at] = subjects:sub(8 * at - 7, 8 * at) end
-  for at, marker in ipairs(read_all('HMGET', forgotten, fields)) do
-    if marker then
-      markers[#markers + 1] = fields[at] .. marker:sub(1, 8)
-      marked[fields[at]] = true
+-- Each of these keys that a hash holds, with its value.
+local function held(hash, packed_keys)
+  local found = {}
+  if packed_keys ~= '' and call('EXISTS', hash) == 1 then
+    local fields = pieces(packed_keys, 8)
+    for at, value in ipairs(read_all('HMGET', hash, fields)) do
+      if value then found[fields[at]], found[#found + 1] = true, fields[at] .. string.char(#value) .. value end
     end
   end
+  return found
 end
-markers = table.concat(markers)
-if markers ~= known_markers then return {'forgotten', markers} end
+
+local horizon = call('HGET', key.state, 'horizon') or '0'
+local facts = {backup_runs(key.backup) and '1' or '', tonumber(args.oldest) < tonumber(horizon) and horizon or ''}
+local found = {}
+for at, name in ipairs(args.tables) do
+  found[name] = held(key[name], args.subjects[at])
+  facts[#facts + 1] = table.concat(found[name])
+end
+for at, fact in ipairs(facts) do
+  if fact ~= args.facts[at] then return {'facts', facts} end
+end
+
+-- A side has a row for each history that it appends to: the key, where its id ends, the id's size, and
+-- where its records end. Making a Lua string costs as much as an append, so ids stay packed until needed.
+local function read_side(name, first_key)
+  local rows = args[name .. '_rows']
+  return {
+    name = name, first_key = first_key, rows = rows, count = #rows / 20, names_key = key['names:' .. name],
+    ids = args[name .. '_ids'], unchecked = args[name .. '_unchecked'], records = args[name .. '_records'],
+  }
+end
+
+local function id_of(side, at)
+  local field, last, size = struct.unpack('<c8I4I4', side.rows, 20 * at - 19)
+  return field, side.ids:sub(last - size + 1, last)
+end
+
+local users = read_side('user', args.named_keys)
+local items = read_side('item', users.first_key + users.count)
+local first_base = items.first_key + items.count  -- users' bases are sent if a backup or a marker needs them
 
 for _, side in ipairs({users, items}) do
-  local rows, fields, names, owners = {}, {}, {}, {}
+  local rows, fields, ids, owners = {}, {}, {}, {}
   for at = 1, #side.unchecked / 4 do
     rows[at] = struct.unpack('<I4', side.unchecked, 4 * at - 3) + 1
-    fields[at], names[at] = id_of(side, rows[at])
+    fields[at], ids[at] = id_of(side, rows[at])
   end
   side.named = {}
-  for at, name in ipairs(read_all('HMGET', side.names_key, fields)) do
-    side.named[rows[at]] = name and true
-    if not name then
-      name = owners[fields[at]] or names[at]
-      owners[fields[at]] = name
+  for at, id in ipairs(read_all('HMGET', side.names_key, fields)) do
+    side.named[rows[at]] = id and true
+    if not id then
+      id = owners[fields[at]] or ids[at]
+      owners[fields[at]] = id
     end
-    if name ~= names[at] then return {'collision', side.name, names[at]} end
+    if id ~= ids[at] then return {'collision', side.name, ids[at]} end
   end
 end
 
-local function base_of(tail) return tail:sub(1, -2) .. 'b' end
+-- Histories.
 
--- A running backup reads each user as of its start, so keep what the first change overwrites.
-if redis.call('EXISTS', backup) == 1 then
-  for at = 1, #users.records do
-    local field = id_of(users, at)
-    if redis.call('HEXISTS', backup, 'b' .. field) == 0 then
-      local tail = KEYS[FIRST_ROW + at]
-      local parts = redis.call('MGET', base_of(tail), tail)
-      redis.call('HSET', backup, 'b' .. field, parts[1] or '', 't' .. field, parts[2] or '')
-    end
+if facts[1] == '1' then
+  for at = 1, users.count do
+    keep_user(key.backup, id_of(users, at), keys[first_base + at], keys[users.first_key + at])
   end
-  for _, id in ipairs(event_ids) do redis.call('HSET', backup, 'e' .. id, '') end
+  for _, id in ipairs(args.event_ids) do call('HSET', key.backup, 'e' .. id, '') end
 end
 
-local call, keys = redis.call, KEYS
 for _, side in ipairs({users, items}) do
-  local records, named, first_key = side.records, side.named, side.first_key
-  for at = 1, #records do
-    local tail = keys[first_key + at]
-    local is_new_tail = call('APPEND', tail, records[at]) == #records[at]
+  local rows, records, named, first_key = side.rows, side.records, side.named, side.first_key
+  local numbers, sub, from = struct.unpack, string.sub, 0
+  for at = 1, side.count do
+    local to = numbers('<I4', rows, 20 * at - 3)
+    local is_new_tail = call('APPEND', keys[first_key + at], sub(records, from + 1, to)) == to - from
+    from = to
     -- An id that was checked earlier may have been erased or lost since, and then its tail was too.
     if named[at] == false or is_new_tail and not named[at] then
-      local field, name = id_of(side, at)
-      if call('HSETNX', side.names_key, field, name) == 1 and side == users and marked[field] then
+      local field, id = id_of(side, at)
+      if call('HSETNX', side.names_key, field, id) == 1 and side == users and found.forgotten[field] then
         -- A new history outranks every version of the forgotten one, which a slow solve may still save.
-        call('SET', base_of(tail), struct.pack('<i8i8d', 0, now, 0))
+        call('SET', keys[first_base + at], struct.pack('<i8i8d', 0, now, 0))
       end
     end
   end
 end
 
-for at, field in ipairs(forget_fields) do
-  local marker = redis.call('HGET', forgotten, field)
-  if not marker or int64(forgets[at]) >= int64(marker) then
-    redis.call('HSET', forgotten, field, forgets[at]:sub(1, 8) .. struct.pack('<i8', now))
-    redis.call('HSET', erasing, field, forgets[at])
+-- Watermarks and markers; see markers.py.
+
+local function line(intercept, arrival) return intercept + math.floor(arrival / args.slowdown) end
+
+for at, name in ipairs(args.tables) do
+  for _, raised in ipairs(pieces(args.watermarks[at], 32)) do
+    local field, intercept, since, earliest = struct.unpack('<c8i8i8i8', raised)
+    local old = call('HGET', key[name], field)
+    if not old or intercept > int64(old) then
+      if old and line(int64(old), since) > since then since = math.min(since, math.max(int64(old, 17), earliest)) end
+      call('HSET', key[name], field, struct.pack('<i8i8i8i8', intercept, now, since, 0))
+    end
   end
 end
 
-for at, field in ipairs(detail_fields) do
-  local current = redis.call('HGET', catalog, field)
-  if not current or int64(details[at]) >= int64(current) then redis.call('HSET', catalog, field, details[at]) end
+local function mark(packed, markers, pending, watermarks)
+  local field, covers, arrival, arrived_before = struct.unpack('<c8i8i8i8', packed)
+  call('HSET', markers, field, struct.pack('<i8i8i8i8', covers, now, arrival, arrived_before))
+  call('HSET', pending, field, struct.pack('<i8i8B', covers, now, args.follow_merges))
+  for _, hash in ipairs(watermarks) do
+    local old = call('HGET', hash, field)
+    if old and line(int64(old), arrival) <= math.max(arrival, covers + 1) then call('HDEL', hash, field) end
+  end
+  return field, covers
 end
 
-for _, entry in ipairs(reject_entries) do push_capped(rejects, entry, state, 'reject_bytes', tonumber(reject_limit)) end
-if reject_count ~= '0' then redis.call('HINCRBY', state, 'rejected', reject_count) end
+for _, packed in ipairs(pieces(args.forgets, 32)) do mark(packed, key.forgotten, key.erasing, {key['ahead:user']}) end
+
+-- The catalogue. Each part of a listing is a time and a value; see catalog.py.
+
+for at, field in ipairs(pieces(args.listed, 8)) do
+  local change, stored = args.listings[at], call('HGET', key.listings, field)
+  if stored then
+    local listing = cmsgpack.unpack(stored)
+    for part, new in pairs(cmsgpack.unpack(change)) do
+      if not listing[part] or new[1] >= listing[part][1] then listing[part] = new end
+    end
+    change = cmsgpack.pack(listing)
+  end
+  call('HSET', key.listings, field, change)
+end
+
+for _, packed in ipairs(pieces(args.item_deletes, 32)) do
+  local field, covers = mark(packed, key.deleted, key['erasing:item'], {key['ahead:item'], key['ahead:listing']})
+  local stored, later = call('HGET', key.listings, field), {}
+  for part, value in pairs(stored and cmsgpack.unpack(stored) or {}) do
+    if value[1] > covers then later[part] = value end
+  end
+  if next(later) then call('HSET', key.listings, field, cmsgpack.pack(later)) else call('HDEL', key.listings, field) end
+end
+
+-- Merged users; see user_merges.py.
+
+for at, field in ipairs(pieces(args.merged, 8)) do
+  local stored, merge = call('HGET', key.merged, field), cmsgpack.unpack(args.merges[at])
+  local merges = {merge}
+  for _, other in ipairs(stored and cmsgpack.unpack(stored) or {}) do
+    if other[1] ~= merge[1] or other[2] ~= merge[2] then merges[#merges + 1] = other end
+  end
+  table.sort(merges, function(one, other) return one[1] < other[1] or one[1] == other[1] and one[2] < other[2] end)
+  if #merges > tonumber(args.most_merges) then table.remove(merges, 1) end
+  call('HSET', key.merged, field, cmsgpack.pack(merges))
+end
+for _, entry in ipairs(held(key.merged, args.subjects[1])) do call('HSET', key.moving, entry:sub(1, 8), digits(now)) end
+
+if #args.impressions > 0 then
+  local impression_keys = {}
+  for at = #keys - args.impression_keys + 1, #keys do impression_keys[#impression_keys + 1] = keys[at] end
+  write_impressions(impression_keys, args.impressions)
+end
+
+-- Bookkeeping.
+
+add_rejects(key, args.rejects, tonumber(args.reject_byte_limit))
+if #args.rejects > 0 then call('HINCRBY', key.state, 'rejected', #args.rejects) end
 
 -- A loaded file's ids expire together, and dropping millions at once would hold Redis for seconds.
-local expired = math.min(redis.call('ZCOUNT', seen, '-inf', now / 1e6), 1000 + #event_ids)
-if expired > 0 then redis.call('ZREMRANGEBYRANK', seen, 0, expired - 1) end
-if token ~= '' then redis.call('ZADD', seen, now / 1e6 + token_seconds, token) end
-for _, id in ipairs(event_ids) do redis.call('ZADD', seen, now / 1e6 + id_seconds, id) end
+local expired = math.min(call('ZCOUNT', key.seen, '-inf', now / 1e6), 1000 + #args.event_ids)
+if expired > 0 then call('ZREMRANGEBYRANK', key.seen, 0, expired - 1) end
+if args.token ~= '' then call('ZADD', key.seen, now / 1e6 + args.token_seconds, args.token) end
+for _, id in ipairs(args.event_ids) do call('ZADD', key.seen, now / 1e6 + args.id_seconds, id) end
 
-for at = 1, #sources do redis.call('HSET', positions, sources[at], ends[at]) end
+for at, source in ipairs(args.sources) do call('HSET', key.positions, source, args.ends[at]) end
 
-if event_count ~= '0' then redis.call('HINCRBY', state, 'events', event_count) end
--- Until the writer removes this, others know that the batch may still need solving and announcing.
-if event_count ~= '0' or #sources > 0 then redis.call('HSET', writers, writer, digits(now)) end
-local clock = redis.call('HGET', state, 'clock')
-if latest ~= '' and (not clock or tonumber(latest) > tonumber(clock)) then redis.call('HSET', state, 'clock', latest) end
-return {'applied'}
+if args.event_count ~= '0' then call('HINCRBY', key.state, 'events', args.event_count) end
+-- Until the writer removes this dirty flag, others know that the batch may still need solving.
+if args.writer ~= '' and (args.event_count ~= '0' or #args.sources > 0) then
+  call('HSET', key.writers, args.writer, digits(now))
+end
+local clock = call('HGET', key.state, 'clock')
+if args.latest ~= '' and (not clock or tonumber(args.latest) > tonumber(clock)) then
+  call('HSET', key.state, 'clock', args.latest)
+end
+return applied()

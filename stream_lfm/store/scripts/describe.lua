@@ -1,5 +1,11 @@
 #!lua flags=allow-oom
--- Store the namespace's description unless it has one, and return the one it has.
+-- Describe a new namespace, or begin the migration of one of format 1. Returns the description.
 
-if redis.call('EXISTS', KEYS[1]) == 0 then redis.call('HSET', KEYS[1], unpack(ARGV)) end
-return redis.call('HGETALL', KEYS[1])
+local args, key = named()
+local format = redis.call('HGET', key.description, 'format')
+if not format then
+  redis.call('HSET', key.description, 'format', args.format, 'id', args.id, 'feedback', args.feedback, 'shards', args.shards)
+elseif format == '1' then
+  redis.call('HSET', key.description, 'format', args.format, 'id', args.id, 'migrating', 0)
+end
+return redis.call('HGETALL', key.description)

@@ -14,6 +14,25 @@ local function section()
   return values
 end
 
+-- The named arguments, and the keys by their names. Further keys follow KEYS[args.named_keys].
+local function named()
+  local args, key = {}, {}
+  while cursor < #ARGV do
+    local name = argument()
+    if name:sub(-2) == '[]' then args[name:sub(1, -3)] = section() else args[name] = argument() end
+  end
+  args.named_keys = tonumber(args.named_keys)
+  for at = 1, args.named_keys do key[KEYS[at]:match('}:(.*)')] = KEYS[at] end
+  return args, key
+end
+
+-- The values of one size that a string holds.
+local function pieces(packed, size)
+  local values = {}
+  for at = 1, #packed / size do values[at] = packed:sub(size * at - size + 1, size * at) end
+  return values
+end
+
 -- unpack() fails at 8,000 values. The step is even, so pairs stay together.
 local STEP = 4000
 

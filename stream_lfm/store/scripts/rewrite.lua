@@ -1,48 +1,54 @@
 #!lua flags=allow-oom
 -- Replace the base, and the start of the tail, of segments that nobody rewrote since they were read.
+-- Returns how many were left alone. An `expire` or a `move` changes all its segments or none.
+--include snapshot_copies
 
-local erasing, names, state, counts, active, generations = unpack(KEYS, 1, 6)
-local side, purpose, factors_prefix = argument(), argument(), argument()
-local fields, headers, tails, bases = section(), section(), section(), section()
-local USER_RECORD = 24
+local args, key = named()
+local purpose, headers, tails, bases = args.purpose, args.headers, args.tails, args.bases
+local users = pieces(args.users, 8)  -- of the first segments
 
--- Compaction could add a forgotten user's counts to later ones before they are erased.
-if purpose == 'compact' and redis.call('EXISTS', erasing) == 1 then return #fields end
+local function keys_of(at) return KEYS[args.named_keys + 2 * at - 1], KEYS[args.named_keys + 2 * at] end
 
-if purpose ~= 'compact' then redis.call('HINCRBY', state, 'edits', 1) end
-
-local function drop_derived(field)
-  local counted = redis.call('HGET', counts, field)
-  if counted and int64(counted, 9) > 0 then
-    redis.call('HINCRBY', state, 'ratings', digits(-int64(counted, 9)))
-    redis.call('HINCRBY', state, 'users', -1)
-  end
-  redis.call('HDEL', counts, field)
-  redis.call('ZREM', active, field)
-  for _, generation in ipairs(redis.call('HKEYS', generations)) do
-    redis.call('HDEL', factors_prefix .. generation .. ':user', field)
-  end
-end
-
-local conflicts = 0
-for at, field in ipairs(fields) do
-  local base_key, tail_key = KEYS[5 + 2 * at], KEYS[6 + 2 * at]
-  local tail = redis.call('GET', tail_key) or ''
-  local unchanged = #tail == #tails[at] and tail == tails[at] or tail:sub(1, #tails[at]) == tails[at]
-  local header = redis.call('GETRANGE', base_key, 0, 15)
-  if unchanged and header == headers[at] then
-    local rest = tail:sub(#tails[at] + 1)
-    if rest == '' then redis.call('DEL', tail_key) else redis.call('SET', tail_key, rest) end
-    local emptied = side == 'user' and rest == '' and #bases[at] == USER_RECORD
-    if emptied or side == 'user' and purpose == 'correct' then drop_derived(field) end
-    if emptied then
-      redis.call('DEL', base_key)
-      redis.call('HDEL', names, field)
-    else
-      redis.call('SET', base_key, bases[at])
-    end
+local rests, conflicts = {}, 0
+for at = 1, #bases do
+  local base_key, tail_key = keys_of(at)
+  local header, tail = redis.call('GETRANGE', base_key, 0, 15), redis.call('GET', tail_key) or ''
+  -- Expiring a delete keeps the version, so it must not uncover a rating that came after the read.
+  local may_grow = purpose ~= 'expire' or at > #users
+  if header == headers[at] and (tail == tails[at] or may_grow and tail:sub(1, #tails[at]) == tails[at]) then
+    rests[at] = tail:sub(#tails[at] + 1)
   elseif header ~= bases[at]:sub(1, 16) then  -- its own header means this call was sent twice
     conflicts = conflicts + 1
   end
 end
+if not next(rests) then return conflicts end
+
+if purpose == 'expire' or purpose == 'move' then
+  if conflicts > 0 then return conflicts end
+  -- These copy users' events to their items, which an erasure under way may have cleared already.
+  for _, pending in ipairs(read_all('HMGET', key.erasing, users)) do
+    if pending then return 1 end
+  end
+end
+
+if purpose == 'move' then
+  for at, log in ipairs(read_all('HMGET', key.moved, users)) do
+    if (log or '') ~= args.old_logs[at] then return 1 end
+  end
+  local copying = backup_runs(key.backup)
+  for at, user in ipairs(users) do
+    if copying then
+      keep_user(key.backup, user, keys_of(at))
+      redis.call('HSETNX', key.backup, 'moved:' .. user, args.old_logs[at])
+    end
+    redis.call('HSET', key.moved, user, args.new_logs[at])
+  end
+end
+
+for at, rest in pairs(rests) do
+  local base_key, tail_key = keys_of(at)
+  if rest == '' then redis.call('DEL', tail_key) else redis.call('SET', tail_key, rest) end
+  redis.call('SET', base_key, bases[at])
+end
+if purpose ~= 'compact' then redis.call('HINCRBY', key.state, 'edits', 1) end
 return conflicts
