@@ -133,7 +133,7 @@ class Recommender(Lookups):
     ) -> "Loaded":
         """Bulk-load a file or data frame, and a catalogue, as `stream-lfm load` does.
 
-        `reading` takes that command's columns, encoding, separator, header, dates and decimal. Rows that
+        `reading` takes that command's flags for files, such as columns, encoding and dates. Rows that
         were loaded before are skipped, unless `again`. Bad rows are left out, and logged as a warning.
         """
         from stream_lfm.files.options import FileOptions
@@ -146,11 +146,18 @@ class Recommender(Lookups):
         with self._writing, ExitStack() as held:
             files = [
                 held.enter_context(
-                    EventFile(ratings, settings, store.feedback, options, marks=file_marks(store))
+                    EventFile(
+                        ratings,
+                        settings,
+                        store.feedback,
+                        options,
+                        marks=file_marks(store),
+                        event_types=store.event_types,
+                    )
                 )
             ]
             if items is not None:
-                options = FileOptions(columns=item_columns, encoding=options.encoding)
+                options = options.for_catalogue(item_columns)
                 files.append(
                     held.enter_context(EventFile(items, settings, store.feedback, options, catalogue=True))
                 )
@@ -261,7 +268,8 @@ class Recommender(Lookups):
             events = [events]
         if isinstance(events, str | bytes) or not isinstance(events, Iterable):
             raise InputError(f"ingest takes Events, dicts or a data frame, not {shown(events)}")
-        batch = EventDecoder(self.settings, self.store.feedback).from_events(events, time.time_ns() // 1000)
+        decoder = EventDecoder(self.settings, self.store.feedback, self.store.event_types)
+        batch = decoder.from_events(events, time.time_ns() // 1000)
         if batch.rejects:
             raise InputError(_described(batch.rejects, "nothing was stored"))
         return batch
@@ -269,7 +277,7 @@ class Recommender(Lookups):
     def _read_frame(self, frame: Any) -> EventBatch:
         from stream_lfm.files.reader import EventFile
 
-        with EventFile(frame, self.settings, self.store.feedback) as rows:
+        with EventFile(frame, self.settings, self.store.feedback, event_types=self.store.event_types) as rows:
             if len(rows.bad_rows):
                 raise InputError(f"data frame: {'; '.join(rows.bad_rows.describe())}; nothing was stored")
             return rows.whole()
