@@ -7,10 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.events.batch import EventBatch, ItemDetails, Op
-from stream_lfm.events.types import UNTYPED, EventTypes
+from stream_lfm.events.types import EventTypes
 from stream_lfm.maths.solve import Floats
 from stream_lfm.model.params import Feedback
 from stream_lfm.model.rows import Rows, history_of, offsets
+from stream_lfm.store.layout import MOST_TYPES
+from stream_lfm.store.merge import Entries, MergeRule
+
+_RULES = {"ratings": MergeRule(implicit=False), "implicit": MergeRule(implicit=True)}
+_COLUMN_TYPES = np.int8, np.int8, np.int32, np.int32, np.float32, np.int64
 
 
 class Log(NamedTuple):
@@ -69,23 +74,33 @@ class _LogReader:
         self.users: dict[str, int] = {}
         self.items: dict[str, int] = {}
         self.catalog: dict[int, ItemDetails] = {}
-        self._event_types = event_types
+        self._codes = {name: code for code, name in enumerate(list(event_types.setting)[:MOST_TYPES], 1)}
+        self._rule = MergeRule(True, [1.0, *(event_types.weight(name) or 0.0 for name in self._codes)])
 
     def read(self, batches: Iterable[EventBatch]) -> Log:
-        parts = [tuple(np.empty(0, kind) for kind in (np.int8, np.int32, np.int32, np.float32, np.int64))]
-        parts += map(self._columns, batches)
-        op, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))
+        parts = [tuple(np.empty(0, kind) for kind in _COLUMN_TYPES), *map(self._columns, batches)]
+        op, codes, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))
         del parts
         order = np.argsort(columns[-1], kind="stable")
-        op, log = op[order], Log(*columns).take(order)
+        op, codes, log = op[order], codes[order], Log(*columns).take(order)
         kept = op == Op.RATE
         if not kept.all():
             _merge_users(op == Op.MERGE_USERS, log)
-            kept &= ~_followed_by(op == Op.DELETE, log.user.astype(np.int64) << 32 | log.item)
+            kept &= ~_followed_by(op == Op.DELETE, _pairs(log))
             kept &= ~_followed_by(op == Op.FORGET_USER, log.user)
             kept &= ~_followed_by(op == Op.DELETE_ITEM, log.item)
-            log = log.take(kept)
-        return log
+            log, codes = log.take(kept), codes[kept]
+        return self._weighed(log, codes.astype(np.int64)) if codes.any() else log
+
+    def _weighed(self, log: Log, codes: NDArray[np.int64]) -> Log:
+        """Values whose sum for each pair is the store's total: its last return bears what it cancels."""
+        values = self._rule.weigh(codes, log.value.astype(np.float64))
+        if (values < 0).any():
+            pairs = np.unique(_pairs(log), return_inverse=True)[1]
+            entries = _merge(self._rule, pairs, np.zeros_like(pairs), log.value, codes)
+            returns = _last(values < 0, pairs)
+            values[returns[returns >= 0]] += (entries.value - np.bincount(pairs, values))[returns >= 0]
+        return log._replace(value=values.astype(np.float32))
 
     def _columns(self, batch: EventBatch) -> tuple[NDArray[Any], ...]:
         """The item of a `merge_users` stands for the account."""
@@ -95,11 +110,9 @@ class _LogReader:
         for row, details in batch.details.items():
             given = {name: value for name, value in details._asdict().items() if value is not None}
             self.catalog[int(item[row])] = self.catalog.get(item[row], details)._replace(**given)
-        value = batch.value.astype(np.float32)
-        for number, name in enumerate(batch.type_names):
-            typed = batch.type == number
-            value[typed] = (self._event_types.get(name) or UNTYPED).value(value[typed])
-        return batch.op, user, item, value, batch.time
+        codes = [self._codes.get(name) or self._codes.get("*", 0) for name in batch.type_names]
+        code = np.array([*codes, 0], np.int8)[batch.type]
+        return batch.op, code, user, item, batch.value.astype(np.float32), batch.time
 
 
 def _numbers(ids: Iterable[str], known: dict[str, int]) -> NDArray[np.int32]:
@@ -123,25 +136,40 @@ def _merge_users(merges: NDArray[np.bool_], log: Log) -> None:
 def _followed_by(marked: NDArray[np.bool_], keys: NDArray[np.integer]) -> NDArray[np.bool_]:
     """Whether a marked event with the same key comes later."""
     groups = np.unique(keys, return_inverse=True)[1]
-    last = np.full(len(keys), -1)
+    return _last(marked, groups)[groups] > np.arange(len(keys))
+
+
+def _last(marked: NDArray[np.bool_], groups: NDArray[np.intp]) -> NDArray[np.int64]:
+    """The place of each group's last marked event, or -1."""
+    last = np.full(groups.max() + 1, -1)
     np.maximum.at(last, groups[marked], np.flatnonzero(marked))
-    return last[groups] > np.arange(len(keys))
+    return last
+
+
+def _pairs(log: Log) -> NDArray[np.int64]:
+    return log.user.astype(np.int64) << 32 | log.item
+
+
+def _merge(
+    rule: MergeRule,
+    rows: NDArray[Any],
+    others: NDArray[Any],
+    values: Floats,
+    codes: NDArray[Any] | None = None,
+) -> Entries:
+    """The store's entries for events in time order. The `time` of each is the place of its latest event."""
+    order = np.argsort(rows, kind="stable")
+    indptr, codes = offsets(np.bincount(rows)), None if codes is None else codes[order]
+    return rule.merge_rows(
+        indptr, others[order].astype(np.int64), order, values[order].astype(np.float64), codes
+    )
 
 
 def merged(log: Log, dataset: Dataset) -> Log:
     """One event for each pair: the latest rating, or the implicit total at the latest time."""
-    pairs = log.user.astype(np.int64) << 32 | log.item
-    order = np.argsort(pairs, kind="stable")
-    pairs = pairs[order]
-    starts = np.flatnonzero(np.diff(pairs, prepend=-1))
-    latest = order[np.append(starts[1:], len(pairs))[: len(starts)] - 1]
-    if len(latest) == len(pairs):
-        return log
-    if not dataset.explicit:
-        totals = log.value.copy()
-        totals[latest] = np.add.reduceat(log.value[order], starts, dtype=np.float64)
-        log = log._replace(value=totals)
-    return log.take(np.sort(latest))
+    entries = _merge(_RULES[dataset.feedback], log.user, log.item, log.value)
+    order = np.argsort(entries.time)
+    return log.take(entries.time[order])._replace(value=entries.value[order].astype(np.float32))
 
 
 def by_user(log: Log, user_count: int) -> Rows:
@@ -157,7 +185,7 @@ class LiveRows:
     def __init__(self, rows: Rows, dataset: Dataset) -> None:
         self._trained = rows
         self._changed: dict[int, History] = {}
-        self._adds_up = not dataset.explicit
+        self._rule = _RULES[dataset.feedback]
 
     def __getitem__(self, row: int) -> History:
         return self._changed.get(row) or History(*history_of(self._trained, row))
@@ -165,14 +193,13 @@ class LiveRows:
     def add(self, rows: NDArray[np.int32], others: NDArray[np.int32], log: Log) -> None:
         """Append the log's events, which are no older than any held, to these rows."""
         for event, row in enumerate(rows.tolist()):
-            old, new = self[row], slice(event, event + 1)
-            same = old.items == others[event]
-            value = log.value[new] + old.values[same].sum() if self._adds_up else log.value[new]
-            self._changed[row] = History(
-                np.append(old.items[~same], others[new]),
-                np.append(old.values[~same], value),
-                np.append(old.times[~same], log.time[new]),
-            )
+            old, other, value = self[row], others[event], log.value[event]
+            same = old.items == other
+            if same.any():
+                both, zeros = np.append(old.values[same], value), np.zeros(2, np.int64)
+                value = np.float32(_merge(self._rule, zeros, zeros, both).value[0])
+                old = History(*(column[~same] for column in old))
+            self._changed[row] = History(*map(np.append, old, (other, value, log.time[event])))
 
     def rows(self, numbers: NDArray[np.int32]) -> Rows:
         chosen = [self[row] for row in numbers.tolist()]

@@ -26,7 +26,8 @@ def read_quality(store: Store, max_users: int | None = None) -> Quality:
     since = int(now // HOUR - 1) * HOUR
     live = _between(hours, since, now)
     users, share = store.impressions.users(max_users)
-    clicks = tabulate(_responses(store, users), store.type_names, store.settings.click_window)
+    types = [name for name in store.types.names if name]  # of the codes from 1
+    clicks = tabulate(_responses(store, users), types, store.settings.click_window)
     return Quality(
         live=live,
         hours=[_rates(start, hits) for start, hits in hours.items()],
@@ -46,7 +47,7 @@ def _responses(store: Store, users: Keys) -> Iterator[tuple[Ints, Shown, Respons
         weights = events.weight.astype(np.float32)
         positive = is_relevant(live.params, weights) if live else weights > 0
         owners = np.arange(len(keys)).repeat(np.diff(events.indptr))
-        yield sizes, shown, Responses(owners, events.other, events.time, events.type, positive)
+        yield sizes, shown, Responses(owners, events.other, events.time, events.type - 1, positive)
 
 
 def _between(hours: dict[int, Hits], first: int, last: float) -> HitRates | None:

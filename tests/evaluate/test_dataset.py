@@ -3,7 +3,10 @@ import pytest
 
 from stream_lfm.evaluate.dataset import LiveRows, by_user, merged, read_logs
 from stream_lfm.events.decoder import EventDecoder
+from stream_lfm.events.types import EventTypes
 from stream_lfm.settings import Settings
+from stream_lfm.store.layout import key_of
+from tests.support.direct import Direct
 from tests.support.tastes import dataset_of, log_of
 
 
@@ -41,3 +44,41 @@ def test_histories_equal_a_dictionary_merge(feedback):
     for user in range(9):
         own = [(item, value) for (owner, item), value in expected.items() if owner == user]
         assert list(zip(*histories[user][:2], strict=True)) == own
+
+
+def test_merged_users_deleted_items_and_titles_are_followed():
+    def op(name, at, **fields):
+        return {"op": name, "timestamp": 1_600_000_000 + at, **fields}
+
+    events = batch(
+        *(rate("visitor", "x", 1, 1), rate("gone", "x", 2, 1), rate("ann", "y", 3, 1)),
+        *(op("merge_users", 2, user="visitor", into="ann"), op("merge_users", 2, user="gone", into="bob")),
+        *(op("forget_user", 3, user="bob"), op("delete_item", 3, item="y")),
+        *(op("set_item", 4, item="x", title="X"), op("impression", 4, user="ann", items=["y"])),
+    )
+    dataset, (log,) = read_logs("ratings", [events], catalog=[batch(op("set_item", 5, item="x", tags=["t"]))])
+    assert [(dataset.user_ids[u], dataset.item_ids[i], r) for u, i, r in zip(*log[:3], strict=True)] == [
+        ("ann", "x", 1)
+    ]
+    assert dataset.catalog[log.item[0]][:2] == ("X", ("t",))
+
+
+def test_typed_events_add_up_as_in_the_store(settings):
+    types = {"view": "1", "cart": "3", "purchase": "5*quantity", "return": "-5*quantity"}
+    shop, names = Direct(settings, feedback="implicit", event_types=types), list(types)
+    events = [
+        {
+            "user": "ann",
+            "item": item,
+            "type": names[kind % 4],
+            "quantity": 1 + kind // 4,
+            "timestamp": 1e9 + at,
+        }
+        for at, (item, kind) in enumerate(np.random.default_rng(0).integers([40, 8], size=(200, 2)).tolist())
+    ]
+    shop.ingest(*events)
+    stored = shop.store.histories.read_user(key_of("ann"))[1]
+    dataset, (log,) = read_logs("implicit", [shop.batch(events)], event_types=EventTypes(types))
+    pairs = merged(log, dataset)
+    assert [key_of(dataset.item_ids[item]) for item in pairs.item] == stored.other.tolist()
+    assert pairs.value == pytest.approx(stored.value)
