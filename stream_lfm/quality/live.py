@@ -61,11 +61,13 @@ class HitSampler:
             self._generation = self._store.generations.live()
         if len(had) or not self._generation:
             return _NOTHING
-        *earlier, _ = rows = [*earlier[-_MOST_CONTEXT:].tolist(), row]
-        values = batch.value[rows].astype(np.float32)
+        rows = np.append(earlier[-_MOST_CONTEXT:], row)
+        codes = np.array([*self._store.types.codes(batch.type_names), 0])[batch.type[rows]]
+        values = self._store.types.rule.weigh(codes, batch.value[rows]).astype(np.float32)
         if not is_relevant(self._generation.params, values)[-1]:
             return _NOTHING
-        context = {batch.item_ids[batch.item[at]]: float(values[n]) for n, at in enumerate(earlier)}
+        items = [batch.item_ids[number] for number in batch.item[rows[:-1]]]
+        context = dict(zip(items, values[:-1].tolist(), strict=True))
         ours = self._lookups.recommend(user, TOP, context=context)
         trending = self._lookups.trending(TOP, user=user, deny=list(context))
         return Hits(1, *(sum(entry.item == item for entry in page) for page in (ours, trending)))

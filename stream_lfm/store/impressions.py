@@ -86,14 +86,10 @@ class Impressions:
 
     def erase(self, shard: Shard, users: Keys, until: Ints) -> None:
         """Remove each user's impressions up to their time."""
-        fields = fields_of(users)
         self._servers.run(
-            shard.call("ZREMRANGEBYSCORE", _name(user), "-inf", when)
-            for user, when in zip(fields, until.tolist(), strict=True)
+            shard.script("impressions_erase", [_USERS, _name(user)], user, when)
+            for user, when in zip(fields_of(users), until.tolist(), strict=True)
         )
-        left = self._servers.run(shard.call("EXISTS", _name(user)) for user in fields)
-        if gone := [user for user, exists in zip(fields, left, strict=True) if not exists]:
-            self._servers.run(shard.call("ZREM", _USERS, user) for user in gone)
 
     def move(self, source: int, into: int) -> None:
         """Give one user's impressions to another. Repeating it, after any failure, adds none twice."""
@@ -109,7 +105,7 @@ class Impressions:
             commands = [("ZADD", *arguments), ("PEXPIRE", lifetime, "NX"), ("PEXPIRE", lifetime, "GT")]
             run(target.call(command, name, *rest) for command, *rest in commands)
         run([target.call("ZREMRANGEBYRANK", _name(new), 0, -MOST_PER_USER - 1)])
-        run([home.call("ZREM", _name(old), *members), home.call("ZREM", _USERS, old)])
+        self.erase(home, np.array([source]), np.array(times[-1:]))
 
     def latest(self, user: int) -> Call:
         """The call whose reply `sinking` takes."""
