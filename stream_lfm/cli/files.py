@@ -1,13 +1,16 @@
 """The commands that move events between files and the system."""
 
 import math
+import shlex
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from stream_lfm.cli.command import Call, command
 from stream_lfm.cli.file_options import Files, counted, file_options
+from stream_lfm.cli.lists import connect, list_options
 from stream_lfm.cli.output import note, print_fields, progress
 from stream_lfm.cli.training import print_iteration
 from stream_lfm.errors import StreamLfmError, UsageError
@@ -41,7 +44,7 @@ def load(call: Call, file: tuple[str, ...], no_retrain: bool, again: bool, files
         ratings = items = None
         if file:
             ratings = held.enter_context(
-                files.open_ratings(file, settings, store.feedback, file_marks(store))
+                files.open_ratings(file, settings, store.feedback, file_marks(store), store.event_types)
             )
         if files.items:
             items = held.enter_context(files.open_items(settings))
@@ -100,7 +103,7 @@ def publish(call: Call, file: tuple[str, ...], rate: float | None, again: bool, 
     with ExitStack() as held:
         if settings.redis_url:
             store = held.enter_context(Store.open(settings, create=False))
-            feedback, event_types, loads = store.feedback, None, Loads.of(store, name)
+            feedback, event_types, loads = store.feedback, store.event_types, Loads.of(store, name)
         else:
             feedback, event_types = settings.feedback or "ratings", None
             notes = NotesFile(data_folder(settings) / "published" / f"{name}.json")
@@ -127,8 +130,12 @@ def publish(call: Call, file: tuple[str, ...], rate: float | None, again: bool, 
 @command()
 @click.argument("file")
 @click.option("--factors", is_flag=True, help="Write each user's and item's factors instead.")
-def export(call: Call, file: str, factors: bool) -> None:
-    """Write the current ratings as user,item,rating,timestamp.
+@click.option(
+    "--recommendations", is_flag=True, help="Write each user's list instead; the options below apply."
+)
+@list_options
+def export(call: Call, file: str, factors: bool, recommendations: bool, **options: Any) -> None:
+    """Write the current ratings or events as user,item,rating,timestamp, and their type if they have one.
 
     FILE ends in .csv, .csv.gz or .parquet; - is CSV on standard output.
     """
@@ -136,19 +143,44 @@ def export(call: Call, file: str, factors: bool) -> None:
 
     if file == "-" and call.json:
         raise UsageError("--json and - both write to standard output; give a file name")
-    with Store.open(call.settings, create=False) as store:
-        rows = _export_factors(store, file) if factors else _export_ratings(store, file)
-    what = "rows of factors" if factors else "ratings"
+    if factors and recommendations:
+        raise UsageError("give --factors or --recommendations, not both")
+    source = click.get_current_context().get_parameter_source
+    if recommendations:
+        rows, what = _export_lists(call, file, options), "recommendations"
+    elif any(source(name) is ParameterSource.COMMANDLINE for name in options):
+        raise UsageError("the options of a list need --recommendations")
+    else:
+        with Store.open(call.settings, create=False) as store:
+            rows = _export_factors(store, file) if factors else _export_ratings(store, file)
+        what = (
+            "rows of factors" if factors else "rows of events" if store.feedback == "implicit" else "ratings"
+        )
     where = "standard output" if file == "-" else file
     call.result({"file": file, "rows": rows}, lambda: note(f"Wrote {rows:,} {what} to {where}"))
 
 
 def _export_ratings(store: "Store", file: str) -> int:
-    from stream_lfm.maintain.contents import current_ratings
+    from stream_lfm.maintain.contents import current_ratings, stored_events
     from stream_lfm.maintain.export import write_ratings
 
+    has_types = any(store.types.names)
     with progress("Exporting", store.totals().ratings) as advance:
-        return write_ratings(file, counted(current_ratings(store), advance))
+        batches = stored_events(store) if has_types else current_ratings(store)
+        rows = write_ratings(file, counted(batches, advance), has_types)
+    if has_types and store.event_types:
+        meanings = ",".join(map("=".join, store.event_types.setting.items()))
+        note(f"To load it elsewhere, give --feedback implicit --event-types {shlex.quote(meanings)}")
+    return rows
+
+
+def _export_lists(call: Call, file: str, options: dict[str, Any]) -> int:
+    from stream_lfm.maintain.export import write_lists
+
+    with connect(call) as lfm:
+        pages = lfm.recommend_all(**options)
+        with progress("Exporting", lfm.store.totals().users) as advance:
+            return write_lists(file, pages, options["offset"] + 1, advance)
 
 
 def _export_factors(store: "Store", file: str) -> int:

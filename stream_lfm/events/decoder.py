@@ -89,8 +89,8 @@ class EventDecoder:
         """Read Kafka record values. A negative fallback time, Kafka's "none", means now."""
         records = self._usual_ratings(values) if self._mapping.is_standard else [None] * len(values)
         draft = self._draft(records, lambda at: self._events(values[at]))
-        fallback = np.broadcast_to(np.asarray(fallback_times_us, np.int64), len(values))[draft.position]
-        fallback = np.where(fallback < 0, time.time_ns() // 1000, fallback)
+        fallback = np.full(len(values), fallback_times_us, np.int64)[draft.position]
+        fallback[fallback < 0] = time.time_ns() // 1000
         batch = self._rules.check(draft, fallback, lambda row: values[draft.position[row]] or b"")
         offsets = np.asarray(positions, np.int64)
         batch.position = offsets[batch.position]
@@ -129,28 +129,29 @@ class EventDecoder:
             for row, value in enumerate(values):
                 if records[row] is not None and limit_fault(value):
                     records[row] = None
-        if self._types or b'"type"' in joined:
-            self._name_types(records)
         return records
 
-    def _name_types(self, records: list[Any]) -> None:
-        """Give each usual rating its type's stored name. A type that is no weight goes field by field."""
+    def _name_types(self, records: list[Any]) -> bool:
+        """Give each usual rating its type's stored name, and say whether any has one."""
+        given = {record.type for record in records if record is not None} - {None}
         names = {}
-        for value in {record.type for record in records if record is not None} - {None}:
+        for value in given:
             with suppress(Refusal):
                 name, meaning = self._types.read(value)
                 if meaning.op is Op.RATE:
                     names[value] = name
         takes_quantity = self._implicit and bool(self._types)
-        for at, record in enumerate(records):
-            if record is None or record.type is None:
-                continue
-            if record.type not in names:
-                records[at] = None
-                continue
-            record.type = names[record.type]
-            if takes_quantity and record.type and record.rating is None:
-                record.rating = record.quantity
+        if given and (takes_quantity or any(names.get(value) != value for value in given)):
+            for at, record in enumerate(records):
+                if record is None or record.type is None:
+                    continue
+                if record.type not in names:  # it is no weight, so it goes field by field
+                    records[at] = None
+                    continue
+                record.type = names[record.type]
+                if takes_quantity and record.type and record.rating is None:
+                    record.rating = record.quantity
+        return bool(given)
 
     def _read(self, fields: Fields) -> _Row:
         """Read the fields that the op uses, by their standard names; others are ignored."""
@@ -194,6 +195,7 @@ class EventDecoder:
 
         A row's position is the index of its record.
         """
+        has_types = self._name_types(records)
         unusual = {at: self._rows(events_of, at) for at, record in enumerate(records) if record is None}
         position = np.arange(len(records))
         if unusual:
@@ -204,9 +206,9 @@ class EventDecoder:
         user_ids, user = _number([record.user for record in records])
         item_ids, item = _number([record.item for record in records])
         timestamp = np.array([record.timestamp for record in records], np.float64)
-        already_read = [at for at, _ in read]
-        timestamp, as_read = compact_dates(timestamp), timestamp[already_read]
-        timestamp[already_read] = as_read
+        dated = compact_dates(timestamp)
+        if dated is not timestamp:  # a row that was read has its seconds already
+            timestamp = np.where([type(record) is _Row for record in records], timestamp, dated)
         draft = Draft(
             user_ids,
             item_ids,
@@ -220,8 +222,8 @@ class EventDecoder:
             np.full(len(records), -1, np.int16),
             {row: str(record.event_id) for row, record in enumerate(records) if record.event_id is not None},
         )
-        if any(names := [record.type for record in records]):
-            draft.set_types(*_number(names))
+        if has_types or any(row.type for _, row in read):
+            draft.set_types(*_number([record.type for record in records]))
         for at, row in read:
             if row.fault:
                 draft.faults[at] = row.fault

@@ -82,7 +82,7 @@ class Draft:
 
 def microseconds(timestamp: NDArray[np.float64]) -> NDArray[np.float64]:
     """Epoch numbers, each in the unit that its size gives."""
-    timestamp = np.clip(timestamp, -1.0, 1e22)
+    timestamp = np.minimum(np.maximum(timestamp, -1.0), 1e22)  # np.clip is slow for a few rows
     return np.rint(timestamp * _MICROSECONDS_PER_UNIT[_UNIT_LIMITS.searchsorted(timestamp, "right")])
 
 
@@ -132,12 +132,14 @@ class Rules:
             draft.position,
             event_ids,
             draft.details,
+            type_names=draft.type_names,
+            type=draft.type,
             timed=~np.isnan(draft.timestamp),
             into=draft.into,
-            arrival=np.broadcast_to(fallback_us, len(times)).astype(np.int64),
+            arrival=np.full(len(times), fallback_us, np.int64),
         )
-        if self._implicit:
-            batch.type_names, batch.type = draft.type_names, draft.type
+        if not self._implicit and draft.type_names:  # the type has become the rating
+            batch.type_names, batch.type = [], np.full(len(times), -1, np.int16)
         if not faults and not draft.ignored and not draft.impressions:
             return batch
         for row in draft.ignored:
@@ -169,7 +171,7 @@ class Rules:
             absent = np.isnan(rating)
             rating = np.where(absent, 1.0, rating)
             acceptable |= absent
-        for row in np.flatnonzero(is_rating & ~acceptable).tolist():
+        for row in (is_rating & ~acceptable).nonzero()[0].tolist():
             if row not in faults:
                 faults[row] = self._rating_fault(rating[row])
         return np.where(is_rating, rating, 0.0)
@@ -187,7 +189,7 @@ class Rules:
         micro = microseconds(timestamp)
         micro = np.where(np.isnan(micro), fallback_us, micro)
         outside = (micro < 0) | (micro > (time.time() + self._max_future) * 1e6)
-        for row in np.flatnonzero(outside).tolist():
+        for row in outside.nonzero()[0].tolist():
             if micro[row] < 0:
                 faults.setdefault(row, Refusal("bad_timestamp", "timestamp is before 1970"))
             else:

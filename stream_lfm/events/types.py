@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stream_lfm.errors import UsageError
 from stream_lfm.events.batch import OPS, Op
@@ -19,6 +19,9 @@ class EventType(NamedTuple):
     op: Op | None  # None: the event is ignored
     weight: float = 0.0
     uses_quantity: bool = False
+
+    def value(self, quantity: Any) -> Any:
+        return self.weight * quantity if self.uses_quantity else self.weight
 
 
 UNTYPED = EventType(Op.RATE, 1.0, uses_quantity=True)

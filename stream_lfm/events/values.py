@@ -4,11 +4,11 @@ import math
 import re
 import reprlib
 import unicodedata
+from bisect import bisect
 from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any
 from uuid import UUID
 
 import numpy as np
@@ -32,6 +32,8 @@ MAX_RATING = 1e15  # squares and sums of these still fit the float32 parts of th
 LAST_EPOCH_SECOND = 3e11
 YEAR_1971 = 365 * 86400  # in epoch seconds
 COMPACT_DAYS = (19_700_101, 21_000_000)  # 20240131
+_COMPACT_RANGES = [day * clock for clock in (1, 1e4, 1e6) for day in COMPACT_DAYS]  # from, to, from, ...
+_COMPACT_BOUNDS = np.array(_COMPACT_RANGES)
 
 NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _is_number = re.compile(NUMBER).fullmatch
@@ -168,6 +170,8 @@ def read_rating(value: object, decimal: str | None = None) -> float | None:
 
 def _without_local_marks(value: str, decimal: str | None) -> str:
     text = unicodedata.normalize("NFKC", value).strip().replace("\u2212", "-")
+    if re.fullmatch(r"[+-]?[1-9][0-9]{0,2}([ '][0-9]{3})+([.,][0-9]+)?", text):  # 1 200,5 and 1'200.5
+        return re.sub("[ ']", "", text).replace(",", ".")
     decimal = decimal or decimal_mark(text)
     if decimal == "?" and "," in text:
         raise Refusal("bad_rating", f"the comma in rating {shown(value)} can be read in two ways")
@@ -208,7 +212,7 @@ def read_timestamp(value: object, order: str | None = None) -> float | None:
     moment = value.strip() if isinstance(value, str) else value
     number = bare_number(moment)
     if number is not None:
-        return float(compact_dates(np.array([number]))[0]) if _may_be_compact(number) else number
+        return float(compact_dates(np.array([number]))[0]) if bisect(_COMPACT_RANGES, number) & 1 else number
     try:
         if isinstance(moment, str) and len(moment) <= _LONGEST_DATE:
             moment = _read_date(moment, order)
@@ -278,15 +282,9 @@ def _time_kind(value: object) -> str | None:
     return "number" if any(6e8 < number / unit < 2.2e9 for unit in (1, 1e3, 1e6, 1e9)) else None
 
 
-def _may_be_compact(numbers: Any) -> Any:
-    low, high = COMPACT_DAYS
-    short, long = (numbers >= low) & (numbers < high), (numbers >= low * 1e4) & (numbers < high * 1e4)
-    return short | long | ((numbers >= low * 1e6) & (numbers < high * 1e6))
-
-
 def compact_dates(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
     """20240131, 202401312359 and 20240131235959 as epoch seconds; other numbers stay as they are."""
-    rows = np.flatnonzero(_may_be_compact(numbers))
+    rows = (_COMPACT_BOUNDS.searchsorted(numbers, "right") & 1).nonzero()[0]
     if not len(rows):
         return numbers
     found = numbers[rows]

@@ -28,6 +28,7 @@ _names_quantity = re.compile(r"\b(quantity|qty)\b").search
 _names_weight = re.compile(
     r"\b(count|cnt|plays|clicks|views|times|weight|value|hours|minutes|duration|playtime)\b"
 ).search
+_is_matrix_cell = re.compile(r"-?\d?\d?([.,]\d+)?|NA|NaN").fullmatch
 _is_no_attribute = re.compile(r"|op|Unnamed: \d+|__index_level_\d__").fullmatch
 
 
@@ -76,18 +77,17 @@ class Wanted:
     def given(self, names: Sequence[str], numbers: bool) -> dict[str, int]:
         given = {}
         for field, name in self.named.items():
+            at = None if name in _SKIP or (name.isdecimal() and not numbers) else _index(name, names)
             if numbers and name.isdecimal() and name not in names and 0 < int(name) <= len(names):
-                given[field] = int(name) - 1
-            elif (
-                name not in _SKIP
-                and (at := _index(name, names)) is not None
-                and (numbers or not name.isdecimal())
-            ):
+                at = int(name) - 1
+            if at is not None:
                 given[field] = at
         return given
 
     def usual(self, names: Sequence[str]) -> dict[str, int]:
-        fields = self.order if self.catalogue else (*self.order, "type", "event_id")
+        fields = self.order if self.catalogue else (*self.order, "type")
+        if self.implicit and not self.catalogue:  # a rating that is sent twice does no harm
+            fields = (*fields, "event_id")
         also = {"rating": RATING_NAMES[self.feedback], "item": ("id",) if self.catalogue else ()}
         has_ops, found = "op" in names and not self.catalogue, {}
         for field in (*fields, *(CATALOGUE_FIELDS[1:] if has_ops else ())):
@@ -96,11 +96,8 @@ class Wanted:
             at = find_name(field, names, also.get(field, ())) if at is None else at
             if at is not None:
                 found[field] = at
-        found |= {
-            field: names.index(field)
-            for field in ("op", "into", "items", "label")
-            if has_ops and field in names
-        }
+        if has_ops:
+            found |= {name: at for at, name in enumerate(names) if name in ("op", "into", "items", "label")}
         clock, bare_id = _index("time", names), _index("id", names)
         if clock is not None and "timestamp" in found and plain_name(names[found["timestamp"]]) == "date":
             found["clock"] = clock
@@ -127,14 +124,10 @@ class ColumnFinder:
         wanted = self._wanted
         found = wanted.usual(self._names)
         if places := wanted.places:
-            return self._checked(
-                {field: found[field] for field in places} if found.keys() >= places.keys() else places
-            )
-        if (
-            "type" in found
-            and not wanted.types
-            and len(set(map(str, self._sample(found["type"])))) > _MOST_TYPES
-        ):
+            is_named = found.keys() >= places.keys()
+            return self._checked({field: found[field] for field in places} if is_named else places)
+        types = self._sample(found["type"]) if "type" in found and not wanted.types else []
+        if len(set(map(str, types))) > _MOST_TYPES and not wanted.mapped["type"]:
             del found["type"]
         columns = self._checked(self._overridden(found))
         return columns | (self._attributes(columns) if wanted.catalogue else self._plain_fields(columns))
@@ -166,9 +159,8 @@ class ColumnFinder:
 
     def _counts_rows(self, at: int) -> bool:
         cells = self._sample(at)
-        return any(
-            cells == list(map(str, range(n, n + len(cells)))) and len(cells) > 1 + 8 * n for n in (0, 1)
-        )
+        first = int(len(cells) > 9 and cells[0] == "1")  # in a few rows, ids count from 1 by chance
+        return len(cells) > 1 and cells == list(map(str, range(first, first + len(cells))))
 
     def _nonsense(self, field: str, at: int) -> str | None:
         wanted = self._wanted
@@ -184,12 +176,10 @@ class ColumnFinder:
         if field == "rating" and (not wanted.implicit or self._counts_rows(0)):
             is_high = self._mostly(lambda cell: _is_number(cell) and float(cell) > highest, at, 0.2)
             return f"holds numbers above {highest:g}" if is_high else None
-        in_1970 = self._mostly(
-            lambda cell: _is_number(cell) and float(cell) < YEAR_1971 and not time_kind([cell]), at
-        )
-        return (
-            "holds times in 1970" if field == "timestamp" and in_1970 and not wanted.options.dates else None
-        )
+        if field == "timestamp" and not wanted.options.dates and not time_kind(self._sample(at)):
+            in_1970 = self._mostly(lambda cell: _is_number(cell) and float(cell) < YEAR_1971, at)
+            return "holds times in 1970" if in_1970 else None
+        return None
 
     def _likely_places(self, first: int) -> dict[str, int] | None:
         free = list(range(first, len(self._names)))
@@ -200,9 +190,8 @@ class ColumnFinder:
         fields, time = EVENT_FIELDS[: 2 if self._wanted.implicit else 3], [-at for _, at in times[:1]]
         free = [at for at in free if at not in time]
         free = free[len(free) > len(fields) and self._counts_rows(free[0]) :][: len(fields)]
-        return (
-            dict(zip((*fields, "timestamp"), free + time, strict=False)) if len(free) == len(fields) else None
-        )
+        places = dict(zip((*fields, "timestamp"), free + time, strict=False))
+        return places if len(free) == len(fields) else None
 
     def _plain_fields(self, columns: dict[str, int]) -> dict[str, int]:
         """Unused columns that plainly hold the time or the weight. Where that is only likely, it asks."""
@@ -215,9 +204,8 @@ class ColumnFinder:
             return kind == "date" or bool(kind and (wanted.guessed or _names_time(words[at])))
 
         def may_be_weight(at: int) -> bool:
-            return bool(_names_quantity(words[at]) or _names_weight(words[at])) and self._mostly(
-                _is_number, at
-            )
+            is_named = _names_quantity(words[at]) or _names_weight(words[at])
+            return bool(is_named) and self._mostly(_is_number, at)
 
         searches = {"timestamp": ("times", may_be_time, _names_time)}
         if wanted.implicit and ("type" not in columns or wanted.types.use_quantity):
@@ -230,21 +218,16 @@ class ColumnFinder:
                 name, given = self._names[(plain or likely)[0]], [f"{f}={c}" for f, c in wanted.named.items()]
                 use, leave = (shlex.quote(",".join([*given, f"{field}={c}"])) for c in (name, ""))
                 raise InputError(
-                    f"{name!r} may hold the events' {what}. Use it with --columns {use}, "
-                    f"or leave it out with --columns {leave}"
+                    f"{name!r} may hold the events' {what}. Use --columns {use} to read it, "
+                    f"or --columns {leave} to leave it out"
                 )
         return found
 
     def _attributes(self, columns: dict[str, int]) -> dict[str, int]:
         names, given = self._names, self._wanted.attributes
-        if (
-            given is None and find_name("user", names) is None
-        ):  # in a table of orders, they are not the item's
-            places = [
-                at
-                for at, name in enumerate(names)
-                if at not in columns.values() and not _is_no_attribute(name)
-            ]
+        if given is None and find_name("user", names) is None:  # an order's columns are not the item's
+            unused = [at for at in range(len(names)) if at not in columns.values()]
+            places = [at for at in unused if not _is_no_attribute(names[at])]
         else:
             places = [self._place(name.strip()) for name in (given or "").split("|") if name.strip()]
         if len(places) > MAX_ATTRIBUTES:
@@ -277,11 +260,7 @@ class ColumnFinder:
         if missing := [key for key in wanted.keys if key not in columns]:
             advice = f"Use {wanted.flag} " + ",".join(f"{key}=COLUMN" for key in missing)
             cells = (cell for at in range(1, min(width, 30)) for cell in self._sample(at))
-            if (
-                width > 3
-                and columns.keys() <= {"user"}
-                and all(re.fullmatch(r"-?\d?\d?([.,]\d+)?|NA|NaN", str(c)) for c in cells)
-            ):
+            if width > 3 and columns.keys() <= {"user"} and all(map(_is_matrix_cell, map(str, cells))):
                 advice = "If each row is a user and each column an item, use --matrix"
             raise InputError(f"no {' or '.join(missing)} column was found; {self._listing}. {advice}")
         has_value = columns.keys() & {"rating", "op", *(["type"] if wanted.types else [])}

@@ -115,7 +115,8 @@ def find_layout(lines: list[str], wanted: Wanted, options: FileOptions) -> TextL
         try:
             return _with_header(dialect, rows, wanted)
         except InputError as error:
-            raise InputError(f"{error}; if line {rows[0][0]} is not a header, use --no-header") from None
+            doubt = f"; if line {rows[0][0]} is not a header, use --no-header"
+            raise InputError(f"{error}{doubt * str(error).endswith('COLUMN')}") from None
     used = max(len(_without_trailing_blanks(cells)) for _, cells in rows)
     names = [f"column {number}" for number in range(1, used + 1)]
     line, first = (rows[0][0], int(not rows[0][1][0])) if numbered_header else (0, 0)

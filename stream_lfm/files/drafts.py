@@ -109,8 +109,8 @@ class Drafter:
             if is_suspect and not (draft.rating[draft.type == number] <= 0).all():
                 example = example_types(draft.type_names) if implicit else f"{name}=delete,*=rate"
                 raise InputError(
-                    f"the type {name!r} would count as any other event does. Say what the types mean, as in "
-                    f"--event-types {shlex.quote(example)}, or leave them out with --columns type="
+                    f"the type {name!r} would count as any other event does. Say what the types mean: use "
+                    f"--event-types {shlex.quote(example)} or the like, or --columns type= to ignore them"
                 )
 
     def _read_ratings(self, column: Column, draft: Draft, rows: NDArray[np.bool_]) -> None:
@@ -173,9 +173,7 @@ class TimeReader:
             # Nearly every moment is distinct, but days and times of day repeat, so read those apart.
             days, clocks = pc.extract_regex(column, _DAY_AND_CLOCK).flatten()
             seconds = read_numbers(days, self._read_one, {}, plain=False)
-            seconds += read_numbers(
-                clocks, lambda clock: self._read_one(f"1970-01-01 {clock}"), {}, plain=False
-            )
+            seconds += read_numbers(clocks, lambda at: self._read_one(f"1970-01-01 {at}"), {}, plain=False)
             rest = np.flatnonzero(np.isnan(seconds))
             seconds[rest] = self._numbers(take(column, rest))
             is_bare = np.isin(np.arange(len(seconds)), rest[~np.isnan(seconds[rest])])
@@ -183,15 +181,10 @@ class TimeReader:
             seconds = self._numbers(column)
             is_bare = ~np.isnan(seconds)
         seconds = fill_in(seconds, column, self._read_one, faults)
-        if (
-            not is_bare.all()
-            and (seconds[~is_bare] >= YEAR_1971).sum() >= is_bare.sum()
-            and self.style != "epoch"
-        ):
+        if self.style != "epoch" and (seconds[~is_bare] >= YEAR_1971).sum() >= is_bare.sum():
             for row in np.flatnonzero(is_bare & (seconds < YEAR_1971)).tolist():
-                faults.setdefault(
-                    row, Refusal("bad_timestamp", f"timestamp {seconds[row]:g} is a number among dates")
-                )
+                reason = f"timestamp {seconds[row]:g} is a number among dates"
+                faults.setdefault(row, Refusal("bad_timestamp", reason))
         return seconds
 
     def _numbers(self, column: Column) -> NDArray[np.float64]:
@@ -204,7 +197,7 @@ class TimeReader:
                     f"the timestamp {first[0]:g} may be a spreadsheet's day number, or seconds into 1970. "
                     "Use --dates serial or --dates epoch"
                 )
-            self._may_be_compact &= np.mean(values.compact_dates(first) < YEAR_1971) < 0.5  # else offsets
+            self._may_be_compact &= bool(np.median(values.compact_dates(first)) > YEAR_1971)  # else offsets
         if self.style == "serial":
             days = numbers < SERIAL_DAYS[1]
             numbers = np.where(days, np.rint((np.where(days, numbers, 0) - SERIAL_DAYS[0]) * 86400), numbers)
@@ -246,9 +239,8 @@ def timestamps_of(chunk: Chunk) -> Column:
     if "clock" not in chunk.cells:
         return chunk.cells["timestamp"]
     days, clocks = _listed(chunk.cells["timestamp"]), _listed(chunk.cells["clock"])
-    return from_python(
-        [f"{day} {clock}" if ":" in str(clock) else day for day, clock in zip(days, clocks, strict=True)]
-    )
+    moments = zip(days, clocks, strict=True)
+    return from_python([f"{day} {clock}" if ":" in str(clock) else day for day, clock in moments])
 
 
 def _ids(
@@ -294,9 +286,8 @@ def _list(value: Any) -> Any:
         try:
             return msgspec.json.decode(text, type=list[str])
         except ValueError:
-            return [single or double for single, double in re.findall(r"'([^']+)'|\"([^\"]+)\"", text)] or [
-                text
-            ]
+            quoted = re.findall(r"'([^']+)'|\"([^\"]+)\"", text)
+            return [single or double for single, double in quoted] or [text]
     parts = text.split(next((mark for mark in "|;" if mark in text), ","))
     return [tag for part in parts if (tag := part.strip()) and tag != _NO_TAGS]
 

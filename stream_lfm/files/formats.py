@@ -156,9 +156,8 @@ def _sheet_rows(path: Path, options: FileOptions) -> Iterator[list[Any]]:
         sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
     except python_calamine.CalamineError as error:
         raise InputError(f"the workbook cannot be read ({error}); save the sheet as CSV") from None
-    for row in sheets[
-        _chosen([name for name in sheets if sheets[name].height], options, "sheets")
-    ].iter_rows():
+    filled = [name for name in sheets if sheets[name].height]
+    for row in sheets[_chosen(filled, options, "sheets")].iter_rows():
         # A workbook keeps 15 digits of a number, so a longer id is written as the rounded one that it is.
         yield [f"{cell:.15G}" if isinstance(cell, float) else cell for cell in row]
 
@@ -179,9 +178,8 @@ class PartsTable:
         self.format = f"{len(parts):,} files, the first {first.format}"
         fields = {field: first.names[at] for field, at in first.columns.items()}
         for other, part in parts.items():  # a JSON record need not have every field
-            if {f: part.names[at] for f, at in part.columns.items()} != fields and type(
-                part
-            ) is not JsonTable:
+            own = {field: part.names[at] for field, at in part.columns.items()}
+            if own != fields and not isinstance(part, JsonTable):
                 raise InputError(f"{other} has other columns than {name}; load them one at a time")
 
     def chunks(self) -> Iterator[Chunk]:
@@ -214,16 +212,12 @@ class ParquetTable:
 
     def chunks(self) -> Iterator[Chunk]:
         names = {field: self.names[index] for field, index in self.columns.items()}
-        start = 0
+        used, start = list(set(names.values())), 0
         try:
             with self._open() as file:
-                for batch in file.iter_batches(
-                    _CHUNK_ROWS, columns=list(set(names.values())), use_threads=False
-                ):
+                for batch in file.iter_batches(_CHUNK_ROWS, columns=used, use_threads=False):
                     table = self._flat(pa.Table.from_batches([batch]))
-                    yield _chunk(
-                        {field: _plain(table[name]) for field, name in names.items()}, start, len(table)
-                    )
+                    yield _chunk({field: table[name] for field, name in names.items()}, start, len(table))
                     start += len(table)
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"the Parquet file cannot be read after row {start:,}: {error}") from None
@@ -260,10 +254,7 @@ class FrameTable:
         total = len(self._cells["item"])
         for start in range(0, total, _CHUNK_ROWS):
             parts = {field: column[start : start + _CHUNK_ROWS] for field, column in self._cells.items()}
-            cells = {
-                f: from_python(part) if isinstance(part, list) else _plain(part) for f, part in parts.items()
-            }
-            yield _chunk(cells, start, min(_CHUNK_ROWS, total - start))
+            yield _chunk(parts, start, min(_CHUNK_ROWS, total - start))
 
 
 def _from_series(series: Any) -> Any:
@@ -302,7 +293,9 @@ def _plain(column: Column) -> Column:
     return column
 
 
-def _chunk(cells: dict[str, Column], start: int, count: int) -> Chunk:
+def _chunk(parts: dict[str, Any], start: int, count: int) -> Chunk:
+    cells = {f: from_python(part) if isinstance(part, list) else _plain(part) for f, part in parts.items()}
+
     def raw(row: int) -> bytes:
         return msgspec.json.encode({field: _cell_text(column, row) for field, column in cells.items()})
 

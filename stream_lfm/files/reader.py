@@ -143,7 +143,7 @@ class EventFile:
             fallback = now_us(draft) if callable(now_us) else now_us
             if not self._wanted.catalogue and (ops_before or draft.op.any()):
                 fallback = fallback + ops_before + draft.ops_before()
-                ops_before += np.count_nonzero(draft.op)
+                ops_before += int(np.count_nonzero(draft.op))
             batch = self._rules.check(draft, fallback, raw=None)
             start, end = end, end + len(draft.op)
             if end > total:  # rows added since the survey wait for the next load

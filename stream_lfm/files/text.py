@@ -132,9 +132,7 @@ class JsonTable:
             first = list(islice(self._records(), 2000))
         self._events: Any = None  # turns one record into several
         if not wanted.catalogue and any(isinstance(r[2], dict) and debezium_change(r[2]) for r in first):
-            given: Any = {
-                f"{field}_field": name for field, name in wanted.named.items() if name and field != "op"
-            }
+            given: Any = {f"{f}_field": name for f, name in wanted.named.items() if name and f != "op"}
             settings = replace(wanted.settings, record_format="debezium", **given)
             self._events = FieldMapping(settings, wanted.feedback, wanted.types).events
             self.format, first = "Debezium's " + self.format, self._spread(first)
@@ -143,10 +141,8 @@ class JsonTable:
             raise InputError(f"{self.unit} {first[0][0]}: {first[0][2]}" if first else "it holds no records")
         paths = [p for p in (*wanted.named.values(), *wanted.mapped.values()) if p and re.search("[.|]", p)]
         paths = [*usable_paths(documents), *(p for p in paths if any(map(FieldPath(p).find, documents)))]
-        if "op" in paths and not wanted.catalogue:  # the first records may all be of an op with one id
-            paths += [
-                key for key in wanted.keys if find_name(key, paths) is None and {*paths} & {*wanted.keys}
-            ]
+        if "op" in paths and {*paths} & {"user", "item"}:  # the first records may all be of an op with one id
+            paths += [key for key in wanted.keys if find_name(key, paths) is None]
         self.names = names = list(dict.fromkeys(paths))
         finder = ColumnFinder(wanted, names, lambda at: list(map(FieldPath(names[at]).find, documents[:300])))
         self.columns = {f: names.index(f) for f in ("user", "item")} if self._events else finder.by_name()

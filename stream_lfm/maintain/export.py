@@ -1,6 +1,6 @@
 """Writes ratings, factors and lists as CSV or Parquet, a piece at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -52,7 +52,9 @@ def write_ratings(target: str, batches: Iterable[EventBatch], types: bool = Fals
     return _write(target, schema, map(columns, batches))
 
 
-def write_lists(target: str, pages: Iterable[Any], first_rank: int = 1) -> int:
+def write_lists(
+    target: str, pages: Iterable[Any], first_rank: int, on_progress: Callable[[int], object]
+) -> int:
     """Write a row for each item of each user's page, and return the number of rows."""
     parquet, remaining = is_parquet(target), iter(pages)
 
@@ -62,6 +64,7 @@ def write_lists(target: str, pages: Iterable[Any], first_rank: int = 1) -> int:
 
     def pieces() -> Iterator[list[Any]]:
         while some := list(islice(remaining, _LISTS_PER_PIECE)):
+            on_progress(len(some))
             owner = np.repeat(np.arange(len(some)), [len(page) for page in some])
             yield [
                 texts([page.user for page in some]).take(owner),

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -48,7 +48,7 @@ class Fingerprint:
         self._wanted, self._filter = marks.hashes, np.zeros(int(_FILTER_MASK) + 1, np.bool_)
         self._filter[marks.hashes & _FILTER_MASK] = True
         self._found_at = np.full(len(marks.hashes), -1)
-        self._ends: dict[str, tuple[Hashes, NDArray[np.float64]]] = {}
+        self._ends: dict[str, tuple[Hashes, NDArray[Any]]] = {}
         self._examples: list[EventBatch] = []
         self.rows = self.untimed_rows = self.rows_without_id = 0
         self.prefixes: dict[int, set[str]] = {}  # the digests of the first N rows, for each N in the marks
@@ -68,11 +68,7 @@ class Fingerprint:
 
     @property
     def sample(self) -> Hashes:
-        return np.unique(
-            np.concatenate(
-                [self.ends(which) for which in ("smallest", "first", "last", "earliest", "latest")]
-            )
-        )
+        return np.unique(np.concatenate([np.empty(0, np.uint64), *map(self.ends, self._ends)]))
 
     def examples(self, start: int) -> EventBatch:
         """The sampled rows from a position on. Without a rating, `value` is NaN."""
@@ -81,10 +77,10 @@ class Fingerprint:
 
     def found(self, hashes: Hashes, start: int) -> NDArray[np.bool_]:
         """Which of these hashes of the marks belong to a row from a position on."""
+        if not len(self._wanted):  # these are of a load that began after the file was read
+            return np.zeros(len(hashes), np.bool_)
         at = self._wanted.searchsorted(hashes).clip(max=len(self._wanted) - 1)
-        return (
-            (self._wanted[at] == hashes) & (self._found_at[at] >= start) if len(self._wanted) else hashes < 0
-        )
+        return (self._wanted[at] == hashes) & (self._found_at[at] >= start)
 
     def add(self, draft: Draft, good: NDArray[np.bool_]) -> None:
         """Bad rows count towards the digest only."""
@@ -104,7 +100,7 @@ class Fingerprint:
             meanings = [*(self._types.get(name) or UNTYPED for name in draft.type_names), UNTYPED]
             weights = np.array([np.nan if m.uses_quantity else m.weight for m in meanings])[draft.type]
             old[:, 1] = np.where(np.isnan(weights), old[:, 1], _bits(weights))
-        self._sample(draft, words, np.flatnonzero(good))
+        self._sample(draft, words, good)
         done = 0
         while done < len(words):
             count = min([len(words) - done, *(mark - self.rows for mark in self._marks[-1:])])
@@ -114,49 +110,47 @@ class Fingerprint:
             if self._marks and self._marks[-1] == self.rows:
                 self.prefixes[self._marks.pop()] = {digest.hexdigest()[:32] for digest in self._hashes}
 
-    def _sample(self, draft: Draft, words: NDArray[np.uint64], rows: NDArray[np.intp]) -> None:
-        if not len(rows):
-            return
-        time = microseconds(draft.timestamp)
-        timed, has_id = ~np.isnan(time), np.zeros(len(time), np.bool_)
+    def _sample(self, draft: Draft, words: NDArray[np.uint64], good: NDArray[np.bool_]) -> None:
+        rows = np.flatnonzero(good)
+        timed, has_id = ~np.isnan(draft.timestamp), np.zeros(len(good), np.bool_)
         has_id[list(draft.event_ids)] = True
+        self.untimed_rows += int(np.count_nonzero(good & ~timed))
+        self.rows_without_id += int(np.count_nonzero(good & ~has_id))
         # The time tells implicit events apart, and the value tells ratings apart.
-        hashes = _mixed(
-            _mixed(words[:, 0]) + words[:, 3] + _mixed(_bits(time) if self._implicit else words[:, 1])
-        )
-        hashes = ((hashes & ~np.uint64(1)) | ((timed | has_id) & self._implicit))[rows]
-        self.untimed_rows += int((~timed[rows]).sum())
-        self.rows_without_id += int((~has_id[rows]).sum())
-        likely = np.flatnonzero(self._filter[hashes & _FILTER_MASK]) if len(self._wanted) else rows[:0]
-        at = self._wanted.searchsorted(hashes[likely]).clip(max=len(self._wanted) - 1)
-        hit = self._wanted[at] == hashes[likely]
-        np.maximum.at(self._found_at, at[hit], draft.position[rows[likely[hit]]])
-        place, when = draft.position[rows].astype(np.float64), np.nan_to_num(time[rows])
-        orders = {"smallest": (hashes >> 11).astype(np.float64), "first": place, "last": -place}
-        chosen = []
-        for which, order in (orders | {"earliest": when, "latest": -when}).items():
-            most = _SAMPLE_ROWS if which == "smallest" else _END_ROWS
-            kept, kept_order = self._ends.get(which, (hashes[:0], order[:0]))
-            best = np.flatnonzero(order < kept_order[-1]) if len(kept) == most else np.arange(len(order))
-            best = best[np.argpartition(order[best], most)[:most]] if len(best) > most else best
-            kept, kept_order = np.append(kept, hashes[best]), np.append(kept_order, order[best])
-            first = np.argsort(kept_order, kind="stable")[:most]
-            self._ends[which] = kept[first], kept_order[first]
-            chosen.append(rows[best])
-        batch = EventBatch(
-            draft.user_ids,
-            draft.item_ids,
-            draft.op,
-            draft.user,
-            draft.item,
-            draft.rating,
-            np.nan_to_num(time).clip(0, 1e18).astype(np.int64),
-            draft.position,
-            type_names=draft.type_names,
-            type=draft.type,
-            timed=timed,
-        )
-        self._examples.append(batch.take(np.unique(np.concatenate(chosen))))
+        time = microseconds(draft.timestamp) if self._implicit else np.zeros(len(good))
+        hashes = _mixed(_mixed(words[:, 0]) + words[:, 3] + (_bits(time) if self._implicit else words[:, 1]))
+        hashes = (hashes & ~np.uint64(1)) | ((timed | has_id) & self._implicit)
+        if len(self._wanted):
+            likely = np.flatnonzero(self._filter[hashes & _FILTER_MASK] & good)
+            at = self._wanted.searchsorted(hashes[likely]).clip(max=len(self._wanted) - 1)
+            hit = self._wanted[at] == hashes[likely]
+            np.maximum.at(self._found_at, at[hit], draft.position[likely[hit]])
+        ends, timed_rows = rows[-_END_ROWS:], np.flatnonzero(good & timed) if self._implicit else rows[:0]
+        chosen = [
+            self._keep("smallest", hashes, rows, hashes[rows], _SAMPLE_ROWS),
+            self._keep("first", hashes, rows[:_END_ROWS], draft.position[rows[:_END_ROWS]]),
+            self._keep("last", hashes, ends, -draft.position[ends]),
+            self._keep("earliest", hashes, timed_rows, time[timed_rows]),
+            self._keep("latest", hashes, timed_rows, -time[timed_rows]),
+        ]
+        columns = (draft.user_ids, draft.item_ids, draft.op, draft.user, draft.item, draft.rating)
+        examples, times = np.unique(np.concatenate(chosen)), np.zeros(len(good), np.int64)
+        times[examples] = np.nan_to_num(time[examples])
+        batch = EventBatch(*columns, times, draft.position, type_names=draft.type_names, type=draft.type)
+        batch.timed = timed
+        self._examples.append(batch.take(examples))
+
+    def _keep(
+        self, which: str, hashes: Hashes, rows: NDArray[np.intp], order: NDArray[Any], most: int = _END_ROWS
+    ) -> NDArray[np.intp]:
+        """Keep the hashes of the rows that come first in this order so far, and return those that are new."""
+        kept, kept_order = self._ends.get(which, (hashes[:0], order[:0]))
+        best = np.flatnonzero(order < kept_order[-1]) if len(kept) == most else np.arange(len(order))
+        best = best[np.argpartition(order[best], most)[:most]] if len(best) > most else best
+        kept, kept_order = np.append(kept, hashes[rows[best]]), np.append(kept_order, order[best])
+        first = np.argsort(kept_order, kind="stable")[:most]
+        self._ends[which] = kept[first], kept_order[first]
+        return rows[best]
 
 
 def _bits(numbers: NDArray[np.float64]) -> Hashes:

@@ -7,7 +7,9 @@ that they outrank no later rating, delete or forget.
 """
 
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Protocol
 
@@ -21,11 +23,11 @@ from stream_lfm.events.rules import Draft
 from stream_lfm.files.export import private_file
 from stream_lfm.files.reader import EventFile, Marks
 from stream_lfm.maintain.fingerprint import HEAD_ROWS, EarlierFiles, Fingerprint
-from stream_lfm.store.layout import Side, keys_of
+from stream_lfm.store.layout import keys_of
 from stream_lfm.store.store import Store
 
 _NOTE_PREFIX = "load:"
-_USERS_PER_READ = 2_000
+_USERS_PER_READ = 500
 _SHARED = 0.5  # files that share this much of their rows are versions of one
 
 
@@ -175,7 +177,9 @@ class Loads:
             rows.head,
             time.time_ns() // 1000,
             start.digest if start else None,
-            *(hashes.tobytes() for hashes in (rows.sample, rows.ends("first"), rows.ends("last"))),
+            rows.sample.tobytes(),
+            rows.ends("first").tobytes(),
+            rows.ends("last").tobytes(),
             tuple(dict.fromkeys(part.digest for part in parts)),
             tuple(sorted(times)) if rows.untimed_rows else (),
             again,
@@ -229,14 +233,22 @@ class Loads:
             return set()
         own, examples = self._parts(start), rows.examples(start.rows if start else 0)
         examples = examples.take(np.flatnonzero(examples.op == Op.RATE))
-        times, values = _stored(
-            self._store, examples.user_ids, examples.user, examples.item_ids, examples.item
-        )
-        if self._adds_up and not own and (repeated := examples.timed & (times == examples.time)).any():
-            return set(times[repeated].tolist())
-        loaded = [load.time for load in self._by_digest.values() if load not in own]
-        repeated = ~examples.timed & np.isin(times, loaded) & (self._adds_up | (values == examples.value))
-        return set(times[repeated].tolist()) if repeated.sum() >= _SHARED * len(examples) else set()
+        load_times = {load.time for load in self._by_digest.values() if load not in own}
+        names, own_names = self._store.types.names, [*examples.type_names, None]
+        repeats: Counter[int] = Counter()
+        for row, stored in _stored(self._store, examples, np.arange(len(examples))):
+            name = own_names[examples.type[row]]
+            times = {
+                when
+                for when, value, code in stored
+                if (self._adds_up or value == examples.value[row])
+                and (not name or names[code : code + 1] in ([name], [None]))
+            }
+            if not examples.timed[row]:
+                repeats.update(times & load_times)
+            elif self._adds_up and not own and examples.time[row] in times:
+                return {int(examples.time[row])}
+        return {when for when, count in repeats.items() if count >= _SHARED * len(examples)}
 
     def _batches(self, file: EventFile, load: Load) -> Iterator[EventBatch]:
         """The rows that a file shares with one that it grew from go under that file's name."""
@@ -269,16 +281,14 @@ class Loads:
                 continue
             first = part.earlier_times[0]
             if self._adds_up or part.again:  # the rows count anew, except those of a forgotten user
-                if self._store:
-                    forgotten = np.append(_are_forgotten(self._store, draft.user_ids), False)
-                    times[rows[forgotten[draft.user[rows]]]] = first
-            elif self._store and len(part.earlier_times) > 1:  # the file grew, so its rows differ in age
-                stored, _ = _stored(
-                    self._store, draft.user_ids, draft.user[rows], draft.item_ids, draft.item[rows]
-                )
-                times[rows] = np.where(np.isin(stored, part.earlier_times), stored, first)
-            else:
-                times[rows] = first
+                users = _keys(draft.user_ids)
+                forgotten = list(self._store.markers.forgotten(users)) if self._store else []
+                times[rows[np.append(np.isin(users, forgotten), False)[draft.user[rows]]]] = first
+                continue
+            times[rows] = first
+            if self._store and len(part.earlier_times) > 1:  # the file grew, so its rows differ in age
+                for row, [(when, _, _)] in _stored(self._store, draft, rows):
+                    times[row] = when if when in part.earlier_times else first
         return times
 
 
@@ -327,24 +337,24 @@ def _keys(ids: list[str]) -> NDArray[np.int64]:
 
 
 def _stored(
-    store: Store, user_ids: list[str], user: NDArray[np.int32], item_ids: list[str], item: NDArray[np.int32]
-) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """The latest time and the value that the store holds for each pair; -1 and NaN for none."""
-    times, values = np.full(len(user), -1), np.full(len(user), np.nan)
-    user_keys, item_keys = _keys(user_ids), np.append(_keys(item_ids), -1)[item]
-    order = np.argsort(user)
-    bounds = user[order].searchsorted(np.arange(len(user_ids) + 1))
-    for first in range(0, len(user_ids), _USERS_PER_READ):
-        entries = store.histories.read(Side.USER, user_keys[first : first + _USERS_PER_READ]).entries
-        for at in np.flatnonzero(entries.counts).tolist():
-            rows = order[bounds[first + at] : bounds[first + at + 1]]
-            own = entries.indptr[at] + np.argsort(entries.other[entries.indptr[at] : entries.indptr[at + 1]])
-            own = own[entries.other[own].searchsorted(item_keys[rows]).clip(max=len(own) - 1)]
-            hit = entries.other[own] == item_keys[rows]
-            times[rows[hit]], values[rows[hit]] = entries.time[own[hit]], entries.value[own[hit]]
-    return times, values
-
-
-def _are_forgotten(store: Store, user_ids: list[str]) -> NDArray[np.bool_]:
-    fields = b"".join(field for shard in store.layout.shards for field in store.erasure.markers(shard))
-    return np.isin(_keys(user_ids), np.frombuffer(fields, "<i8"))
+    store: Store, events: EventBatch | Draft, rows: NDArray[np.intp]
+) -> Iterator[tuple[int, list[tuple[int, float, int]]]]:
+    """Those of the rows whose pair the store holds, with the time, value and type code of its events."""
+    rows = rows[(events.user[rows] >= 0) & (events.item[rows] >= 0)]
+    rows = rows[np.argsort(events.user[rows])]
+    users, starts = np.unique(events.user[rows], return_index=True)
+    user_keys, item_keys = _keys(events.user_ids)[users], _keys(events.item_ids)
+    rows_by_user = np.split(rows, starts[1:])
+    for first in range(0, len(users), _USERS_PER_READ):
+        stored = store.histories.read_events(user_keys[first : first + _USERS_PER_READ])
+        for at, (low, high) in enumerate(pairwise(stored.indptr.tolist()), first):
+            items = item_keys[events.item[rows_by_user[at]]]
+            found = low + np.flatnonzero(np.isin(stored.other[low:high], items))
+            columns = (
+                column[found].tolist() for column in (stored.other, stored.time, stored.value, stored.type)
+            )
+            by_item = defaultdict(list)
+            for item, when, value, code in zip(*columns, strict=True):
+                by_item[item].append((when, value, code))
+            pairs = zip(rows_by_user[at].tolist(), items.tolist(), strict=True)
+            yield from ((row, by_item[item]) for row, item in pairs if item in by_item)

@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import re
+import shlex
 from collections import Counter
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 
+from stream_lfm import Recommender
+from stream_lfm.maintain.contents import current_ratings
 from stream_lfm.store.store import Store
 from tests.support.waiting import wait_until
 
@@ -114,3 +117,50 @@ def test_online_retail(run_cli, settings, real_data):
     assert {(user, item): float(total) for user, item, total, _ in exported(run_cli, settings)} == dict(
         totals
     )
+
+
+def test_every_users_list_is_exported(run_cli, settings, tmp_path):
+    rows = "".join(f"u{user},i{(user + step) % 12},{1 + step}\n" for user in range(30) for step in range(4))
+    run_cli("load", "-", "--factors", "4", settings=settings, input=f"user,item,rating\n{rows}=a,i1,5\n")
+    flags = ["--recommendations", "-n", "3", "--offset", "1", "--deny", "i5"]
+    assert run_cli.json("export", "lists.parquet", *flags, settings=settings)["rows"] == 31 * 3
+    table = pyarrow.parquet.read_table(tmp_path / "lists.parquet").to_pylist()
+    with Recommender(settings) as lfm:
+        for user in ("u0", "u29", "=a"):
+            page = lfm.recommend(user, 3, offset=1, deny=["i5"])
+            own = [(row["rank"], row["item"], row["source"]) for row in table if row["user"] == user]
+            assert own == [(rank, found.item, page.source) for rank, found in enumerate(page, 2)]
+    assert "need --recommendations" in run_cli("export", "a.csv", "-n", "3", settings=settings, code=2).stderr
+
+
+@pytest.mark.parametrize("with_redis", [True, False])
+def test_a_published_file_counts_once(run_cli, kafka_settings, tmp_path, with_redis):
+    settings = replace(kafka_settings, feedback="implicit", data_dir=str(tmp_path / "data"))
+    settings = settings if with_redis else replace(settings, redis_url=None)
+    rows = [f"u{n},i{n},{1_700_000_000 + n}\n" for n in range(8)]
+
+    def publish(some, *flags, **expected):
+        return run_cli("publish", "-", "--json", *flags, settings=settings, input="".join(some), **expected)
+
+    assert [json.loads(publish(rows[:n]).stdout)["published"] for n in (5, 5, 8)] == [5, 0, 3]
+    assert "count twice" in publish(rows[::-1], code=1).stderr
+    assert json.loads(publish(rows[::-1], "--again").stdout)["published"] == 8
+
+
+def test_stored_types_apply_to_a_later_file_and_load_back(run_cli, settings, tmp_path):
+    header, flags = "user,item,event,quantity,time\n", ["--no-retrain", "--factors", "4"]
+    bought = "ann,mug,view,,1700000000\nann,mug,purchase,2,1700000001\nbob,mug,,3,1700000002\n"
+    types = ["--feedback", "implicit", "--event-types", "view=1,purchase=5*quantity,return=-5*quantity"]
+    run_cli("load", "-", *flags, *types, settings=settings, input=header + bought)
+    run_cli("load", "-", *flags, settings=settings, input=header + "ann,mug,Return,1,1700000003\n")
+    advice = run_cli("export", "a.csv", settings=settings).stderr.partition(" give ")[2].splitlines()[0]
+    copy = replace(settings, namespace=settings.namespace + "-copy")
+    run_cli("load", "a.csv", *flags, *shlex.split(advice), settings=copy)
+    assert sorted(exported(run_cli, copy)) == [
+        ["ann", "mug", "1", "1700000000", "view"],
+        ["ann", "mug", "1", "1700000003", "return"],
+        ["ann", "mug", "2", "1700000001", "purchase"],
+        ["bob", "mug", "3", "1700000002", ""],
+    ]
+    with Store.open(copy) as store:
+        assert sorted(value for batch in current_ratings(store) for value in batch.value) == [3, 1 + 10 - 5]

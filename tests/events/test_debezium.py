@@ -1,12 +1,16 @@
 import json
 import shlex
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from stream_lfm.events.advice import suggest_settings
 from stream_lfm.events.batch import Op
+from stream_lfm.maintain.contents import current_ratings
 from stream_lfm.settings.fields import FieldSettings
+from stream_lfm.store.keyed_events import KeyedEvents
+from stream_lfm.store.store import Store
 from tests.files.reading import opened, saved
 from tests.support.batches import decode, rows_of
 
@@ -58,6 +62,16 @@ HISTORIES = {
 def test_the_events_keep_up_with_the_table(name, feedback, settings):
     changes, left = HISTORIES[name]
     assert table(decode(changes, feedback, **settings), feedback == "implicit") == left
+
+
+@pytest.mark.parametrize("feedback", ["ratings", "implicit"])
+@pytest.mark.parametrize("name", HISTORIES)
+def test_the_store_keeps_up_within_one_millisecond(settings, name, feedback):
+    changes, left = HISTORIES[name]
+    with Store.open(replace(settings, feedback=feedback)) as store:
+        for record in changes:
+            store.event_writer.write(KeyedEvents([decode([record], feedback, **NAMED)]), "test")
+        assert {row[:2]: row[2] for batch in current_ratings(store) for row in rows_of(batch)} == left
 
 
 def test_a_rating_that_becomes_null_is_deleted():

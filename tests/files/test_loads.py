@@ -159,6 +159,11 @@ def test_shared_rows_without_times_are_refused(load, numbers):
         load([(f"u{n}", "i") for n in numbers])
 
 
+def test_another_type_at_the_same_time_is_another_event(store):
+    files = [events(range(10), type=lambda _, name=name: name) for name in ("view", "buy")]
+    assert [load_frame(store, file).applied for file in files] == [10, 10]
+
+
 def test_event_ids_let_a_rolling_export_count_once(store):
     assert [load_frame(store, events(range(n, n + 100), event_id=str)).applied for n in (0, 60)] == [100, 60]
     forgetful = Loads(store.sources, store, "implicit", event_id_memory=1e-6)
