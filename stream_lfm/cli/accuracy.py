@@ -145,7 +145,13 @@ def quality(call: Call) -> None:
 
     with Store.open(call.settings, create=False) as store:
         report = read_quality(store)
-    call.result(report, lambda: (_print_hit_rates(report), _print_clicks(report)))
+
+    def show() -> None:
+        _print_hit_rates(report)
+        click.echo()
+        _print_clicks(report)
+
+    call.result(report, show)
 
 
 def _print_hit_rates(report: Quality) -> None:
@@ -164,7 +170,6 @@ def _print_hit_rates(report: Quality) -> None:
 
 
 def _print_clicks(report: Quality) -> None:
-    click.echo()
     if not report.labels:
         click.echo(
             'No impressions yet: send {"op": "impression", "user": ..., "items": [...], "label": ...}.'

@@ -79,7 +79,7 @@ class _ItemBased(Baseline):
         scores = self._scores(history.items[::-1]) if len(history.items) else 0.0
         return _best(scores + 1e-7 * np.sqrt(self._trending.counts), n, exclude)
 
-    def _scores(self, latest_first: Items) -> NDArray[np.floating]:
+    def _scores(self, latest_first: Items) -> NDArray[np.number]:
         raise NotImplementedError
 
 
@@ -122,7 +122,7 @@ class Follows(_ItemBased):
             self._lists[item] = np.concatenate([listed, others]), np.concatenate([counts, weights])
             self._totals[item] += weights.sum()
 
-    def _scores(self, latest_first: Items) -> NDArray[np.floating]:
+    def _scores(self, latest_first: Items) -> NDArray[np.number]:
         items = latest_first[:30]
         weights = (1 / np.arange(1, len(items) + 1)) / (self._totals[items] + 3) ** 0.75
         listed, counts = zip(*map(self._lists.__getitem__, items.tolist()), strict=True)
@@ -170,7 +170,7 @@ class ItemNeighbours(_ItemBased):
         totals, fallback = weights.sum(axis=1), np.full(len(items), ratings.mean())
         return np.divide((weights * ratings[places]).sum(axis=1), totals, out=fallback, where=totals > 0)
 
-    def _scores(self, latest_first: Items) -> NDArray[np.floating]:
+    def _scores(self, latest_first: Items) -> NDArray[np.number]:
         weights = np.arange(1, len(latest_first) + 1)[:, None] ** -self._fading
         shares = self._similarities[latest_first] * weights
         return np.bincount(self._neighbours[latest_first].ravel(), shares.ravel(), self._item_count)
@@ -194,7 +194,7 @@ class SimilarContent(_ItemBased):
         weights = rarity / np.sqrt(np.bincount(items, rarity**2))[items]
         self._terms = sparse.csr_array((weights, (items, terms)), shape=(self._item_count, len(numbers)))
 
-    def _scores(self, latest_first: Items) -> NDArray[np.floating]:
+    def _scores(self, latest_first: Items) -> NDArray[np.number]:
         profile = np.zeros(self._terms.shape[1])
         for age, item in enumerate(latest_first[:10].tolist()):
             terms, weights = _row(self._terms, item)

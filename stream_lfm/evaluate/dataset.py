@@ -199,7 +199,11 @@ class LiveRows:
                 both, zeros = np.append(old.values[same], value), np.zeros(2, np.int64)
                 value = np.float32(_merge(self._rule, zeros, zeros, both).value[0])
                 old = History(*(column[~same] for column in old))
-            self._changed[row] = History(*map(np.append, old, (other, value, log.time[event])))
+            self._changed[row] = History(
+                np.append(old.items, other),
+                np.append(old.values, value),
+                np.append(old.times, log.time[event]),
+            )
 
     def rows(self, numbers: NDArray[np.int32]) -> Rows:
         chosen = [self[row] for row in numbers.tolist()]

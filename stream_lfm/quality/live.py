@@ -40,7 +40,7 @@ class HitSampler:
         starts = np.cumsum([0, *map(len, batches)])
         found = []
         for place in self._random.choice(starts[-1], min(starts[-1], _MOST_PER_BATCH), replace=False):
-            number = np.searchsorted(starts, place, "right") - 1
+            number = int(np.searchsorted(starts, place, "right")) - 1
             found.append(self.rank(batches[number], place - starts[number]))
             if time.monotonic() - began >= self._seconds:
                 break
