@@ -12,7 +12,6 @@ from stream_lfm.cli.command import Call, command
 from stream_lfm.cli.output import note, print_fields, print_table
 from stream_lfm.cli.signals import stop_on_signal
 from stream_lfm.errors import UsageError
-from stream_lfm.kafka.topic import parse_source
 from stream_lfm.settings import Settings
 
 if TYPE_CHECKING:
@@ -27,7 +26,15 @@ if TYPE_CHECKING:
     help="Where loaded history ends: an ISO 8601 date, an epoch number or 'now'. "
     "Earlier ratings already in the topic are left out.",
 )
-def consume(call: Call, drain: bool, start_at: str | None) -> None:
+@click.option(
+    "--skip",
+    "skips",
+    metavar="FROM/TO",
+    multiple=True,
+    help="Leave out the records with a Kafka time from FROM up to TO (ISO 8601), except those that forget "
+    "a user. The range is stored with the namespace, and holds for every worker and replay.",
+)
+def consume(call: Call, drain: bool, start_at: str | None, skips: tuple[str, ...]) -> None:
     """Apply events from Kafka to the model as they arrive.
 
     Run as many as you like; they share the topic's partitions. A missing topic is created.
@@ -37,18 +44,25 @@ def consume(call: Call, drain: bool, start_at: str | None) -> None:
         from stream_lfm.telemetry.monitor import monitored
 
         gc.freeze()  # or a full collection walks all that was imported, and holds events up for 40 ms
-        consumer = Consumer(
-            call.settings, None if start_at is None else _microseconds(start_at, call.settings)
-        )
+        start = None if start_at is None else _microseconds(start_at, "--start-at")
+        consumer = Consumer(call.settings, start, [_time_range(text) for text in skips])
         with monitored(call.settings, lambda: consumer.recorder.problem):
             consumer.run(stop, drain)
     done = {"applied": consumer.tally.applied, "rejected": consumer.tally.rejected}
-    if consumer.tally.before_start:
-        done["before_start"] = consumer.tally.before_start
+    done |= {name: count for name in ("before_start", "skipped") if (count := getattr(consumer.tally, name))}
     call.result(done, lambda: print_fields({name.replace("_", " "): count for name, count in done.items()}))
 
 
-def _microseconds(text: str, settings: Settings) -> int:
+def _time_range(text: str) -> tuple[int, int]:
+    if text.count("/") != 1:
+        raise UsageError(f"--skip: {text!r} is not FROM/TO, such as 2026-06-01T14:00Z/2026-06-01T15:00Z")
+    start, end = (_microseconds(part, "--skip") for part in text.split("/"))
+    if start >= end:
+        raise UsageError(f"--skip: {text!r} must end after it starts")
+    return start, end
+
+
+def _microseconds(text: str, flag: str) -> int:
     """Read a time by the rules for an event's."""
     from stream_lfm.events.decoder import EventDecoder
 
@@ -58,9 +72,9 @@ def _microseconds(text: str, settings: Settings) -> int:
         "item": "_",
         "timestamp": None if text == "now" else text.strip() or "?",
     }
-    batch = EventDecoder(settings, "ratings").from_events([event], time.time_ns() // 1000)
+    batch = EventDecoder(Settings(), "ratings").from_events([event], time.time_ns() // 1000)
     if batch.rejects:
-        raise UsageError(f"--start-at: {batch.rejects[0].reason}")
+        raise UsageError(f"{flag}: {batch.rejects[0].reason}")
     return int(batch.time[0])
 
 
@@ -71,7 +85,7 @@ def accept_gap(call: Call) -> None:
     For when `consume` has stopped over retention, compaction, truncation or a re-created topic. Moves the
     store's positions to what Kafka has, and changes no rating. The missing events stay missing.
     """
-    from stream_lfm.consume.gaps import accept_gaps
+    from stream_lfm.consume.offsets import accept_gaps
     from stream_lfm.kafka.topic import Topic
     from stream_lfm.store.store import Store
 
@@ -103,6 +117,7 @@ def rejects(call: Call, count: int, kind: str | None, path: str | None, replay: 
     """List the newest events that were set aside, export them, or replay them after fixing the settings."""
     import msgspec
 
+    from stream_lfm.files.export import private_file
     from stream_lfm.store.store import Store
 
     with Store.open(call.settings, create=False) as store:
@@ -111,7 +126,7 @@ def rejects(call: Call, count: int, kind: str | None, path: str | None, replay: 
             return _list(call, kept, count)
         done: dict[str, int] = {}
         if path:
-            with open(path, "wb") as file:
+            with private_file(path) as file:
                 file.writelines(msgspec.json.encode(_document(reject)) + b"\n" for reject in kept)
             done["exported"] = len(kept)
         if replay:
@@ -146,6 +161,8 @@ def _list(call: Call, kept: list["StoredReject"], count: int) -> None:
 
 
 def _document(reject: "StoredReject") -> dict[str, Any]:
+    from stream_lfm.store.sources import parse_source
+
     source, text = parse_source(reject.source), reject.raw.decode(errors="replace")
     document = {
         "source": reject.source,

@@ -1,15 +1,13 @@
-"""Events that Kafka no longer has: finding them, and going on without them."""
+"""Finds events that Kafka no longer has. The consumer stops at such a gap, and never skips it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from stream_lfm.consume.bookmarks import Bookmarks, Entry
-from stream_lfm.errors import StreamLfmError
-from stream_lfm.kafka.topic import Topic, TopicMetadata, parse_source
-from stream_lfm.store.sources import Progress
-from stream_lfm.store.store import Store
+import numpy as np
 
-NEVER_READ = Progress(0, 0)
+from stream_lfm.errors import StreamLfmError
+from stream_lfm.kafka.reader import scan
+from stream_lfm.kafka.topic import Topic, TopicMetadata
 
 
 class Gap(NamedTuple):
@@ -26,8 +24,8 @@ class Gap(NamedTuple):
         offsets = f"offsets {self.start} to {self.end - 1}"
         return {
             "retention": f"{where}: retention has removed {offsets}, which the store has not applied",
-            "compaction": f"{where}: compaction has removed records among {offsets}, not applied yet "
-            "(set allow_compaction if a key's latest record always says all there is to know)",
+            "compaction": f"{where}: some of {offsets} hold no record, and the topic is compacted or we lack "
+            "DescribeConfigs on it (set allow_compaction if a key's latest record says all there is to know)",
             "truncation": f"{where}: Kafka has lost {offsets}, which were applied, and reuses their numbers",
         }[self.cause]
 
@@ -44,88 +42,33 @@ class MissingEventsError(StreamLfmError):
         )
 
 
-class Survey(NamedTuple):
-    """The store's progress beside the topic's bounds, by partition."""
+class Checkpoint(NamedTuple):
+    """No applied record before `offset` has a later leader epoch or Kafka time than these."""
 
-    layout: TopicMetadata
-    firsts: list[int]
-    progress: list[Progress]
-    ends: list[int]
-
-    @classmethod
-    def take(cls, topic: Topic, layout: TopicMetadata, store: Store) -> "Survey":
-        # In this order, no other worker's progress meanwhile can look like a gap.
-        firsts, progress, ends = topic.firsts(layout), store.sources.progress(), topic.ends(layout)
-        return cls(
-            layout, firsts, [progress.get(layout.source(p), NEVER_READ) for p in layout.partitions], ends
-        )
+    offset: int = 0
+    epoch: int = -1
+    time: int = 0  # microseconds
 
 
-def replaced_sources(
-    progress: Mapping[str, Progress], topic: str, layout: TopicMetadata | None
-) -> dict[str, Gap]:
-    """The partitions the store has read of an earlier topic with this name."""
-    return {
-        name: Gap("deletion", topic, source.partition, progress[name].lowest, None)
-        for name in sorted(progress)
-        if (source := parse_source(name)) and source.topic == topic
-        if layout is None or source.topic_id != layout.id
-    }
+def find_truncation(
+    topic: Topic, metadata: TopicMetadata, partition: int, checkpoint: Checkpoint, applied_to: int
+) -> Gap | None:
+    """Where a newer leader has cut the log back below `applied_to`, whether or not it has grown again.
 
-
-def find_gaps(topic: Topic, survey: Survey, bookmarks: Bookmarks, thorough: Collection[int]) -> list[Gap]:
-    """For the `thorough` partitions, also ask whether the log was cut back and has grown again."""
-    gaps, name = [], survey.layout.name
-    for partition, (lowest, highest) in enumerate(survey.progress):
-        first, intact = survey.firsts[partition], survey.ends[partition]
-        if lowest < first:
-            gaps.append(Gap("retention", name, partition, lowest, first))
-        if partition in thorough and (checkpoint := bookmarks.checkpoint(partition)):
-            cut = topic.epoch_end(survey.layout, partition, checkpoint.epoch)
-            if cut is None:  # a log from before that leader: where it differs cannot be told
-                intact = min(intact, checkpoint.offset - 1)
-            elif cut < checkpoint.offset:
-                intact = min(intact, cut)
-        if intact < highest:
-            gaps.append(Gap("truncation", name, partition, intact, highest))
-    return gaps
-
-
-def accept_gaps(topic: Topic, store: Store) -> list[Gap]:
-    """Move the store's positions to what Kafka has, and accept all compaction so far.
-
-    Safe to repeat after an interruption. No rating changes.
+    Only a new leader truncates, and all that it writes has its own epoch. So the gap starts at the first
+    record of a later epoch than the checkpoint's, and reading on from there applies nothing twice.
     """
-    layout = topic.layout()
-    replaced = replaced_sources(store.sources.progress(), topic.name, layout)
-    if layout is None and not replaced:
-        return []
-    layout = layout or topic.ensure()
-    bookmarks, survey = Bookmarks(store, layout), Survey.take(topic, layout, store)
-    gaps = find_gaps(topic, survey, bookmarks, layout.partitions)
-    entry = bookmarks.entry
-    if entry is None and not (replaced or any(progress.highest for progress in survey.progress)):
-        return []  # never read, so nothing is missing; `consume` decides where to start
-    entry = entry or Entry()
-    if topic.is_compacted():
-        gaps += [
-            Gap("compaction", topic.name, partition, progress.lowest, end)
-            for partition, (progress, end) in enumerate(zip(survey.progress, survey.ends, strict=True))
-            if max(progress.lowest, entry.holes_before.get(partition, 0)) < end
-        ]
-    entry.holes_before = dict(enumerate(survey.ends))
-    for gap in gaps:
-        if gap.cause == "truncation":
-            for offsets in (entry.starts, entry.history_before):
-                offsets[gap.partition] = min(offsets.get(gap.partition, 0), gap.start)
-    bookmarks.enter(entry, replace=True)
-
-    for gap in gaps:
-        source = layout.source(gap.partition)
-        if gap.cause == "truncation":
-            store.sources.retreat(source, gap.start)
-            bookmarks.set_checkpoint(gap.partition, None)
-        store.sources.advance(source, survey.firsts[gap.partition])
-    for source in replaced:
-        store.sources.drop(source)
-    return [*replaced.values(), *gaps]
+    first = topic.firsts(metadata)[partition]
+    end = topic.ends(metadata, "read_uncommitted")[partition]
+    if end.epoch <= checkpoint.epoch:
+        return None
+    cut = min(end.offset, applied_to)
+    stop, width = min(cut, checkpoint.offset), 1
+    while stop > first and checkpoint.epoch >= 0:  # backwards, until a record that was there before
+        start, intact = max(stop - width, first), False
+        for records in scan(topic, metadata, partition, start, stop, isolation_level="read_uncommitted"):
+            newer = records.epochs > checkpoint.epoch
+            cut = int(np.min(records.offsets[newer], initial=cut))
+            intact |= not newer.all()
+        stop, width = first if intact else start, 16 * width
+    return Gap("truncation", topic.name, partition, cut, applied_to) if cut < applied_to else None

@@ -1,23 +1,29 @@
-"""Publishing records from any thread, with an acknowledgement for each."""
+"""Publishing records through the stock idempotent producer, with a receipt for each send."""
 
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from functools import lru_cache
+from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import repeat
-from queue import SimpleQueue
-from typing import NamedTuple, Self
+from queue import Empty, SimpleQueue
+from typing import Any, Literal, NamedTuple, Self
 
-from kafka.partitioner.default import murmur2
+from kafka import KafkaProducer
 
 from stream_lfm.errors import UnavailableError
 from stream_lfm.events.batch import EventBatch
 from stream_lfm.events.encoder import encode_batch
-from stream_lfm.kafka.batch_format import Headers, record_body
-from stream_lfm.kafka.producer import Producer
+from stream_lfm.kafka.topic import Topic, TopicMetadata
 from stream_lfm.settings.kafka import KafkaSettings
+
+Headers = Sequence[tuple[str, bytes]]
+
+_METADATA_SECONDS = 1.0
+_RETRY_SECONDS = 0.1
+_MOST_PER_SEND = 20_000
+_SENDS_PER_SECOND = 100
 
 
 class Receipt(NamedTuple):
@@ -28,23 +34,33 @@ class Receipt(NamedTuple):
     positions: dict[str, int]  # the store reflects the records once each source has reached its position
 
 
-class _Parcel(NamedTuple):
-    hashes: list[int]
-    bodies: list[bytes]
-    expires: float
-    receipt: Future[Receipt]
+@dataclass
+class _Send:
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]
+    headers: Iterable[Headers]
+    deadline: float
+    receipt: Future[Receipt] = field(default_factory=Future)
+    producer: KafkaProducer | None = None
+    futures: list[Any] = field(default_factory=list)  # the producer's, one per record
+    awaited: int = -1  # the first of them that was not done
 
 
 class Publisher:
-    """Sends in the order of submission; whatever waits while a request is in flight shares the next one.
+    """Thread-safe, and keeps the order of submission. Connects on first use, and creates a missing topic.
 
-    Connects on first use and creates a missing topic. A failed send may have been written in part.
+    A send that fails may have been written, in whole or in part.
     """
 
     def __init__(self, settings: KafkaSettings, timeout: float = 120.0, topic: str | None = None) -> None:
-        self._producer = Producer(settings, topic, timeout)
+        self._topic = Topic(settings, topic, min(timeout, 5.0))
+        self._holds_events = self._topic.name == settings.topic
         self._timeout = timeout
-        self._queue: SimpleQueue[_Parcel | None] = SimpleQueue()
+        self._producer: KafkaProducer | None = None
+        self._metadata: TopicMetadata | None = None
+        self._metadata_expires = 0.0
+        self._ends: dict[int, int] = {}  # of what Kafka has acknowledged, by partition
+        self._queue: SimpleQueue[_Send | Literal["progress", "close"]] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="kafka-publisher", daemon=True)
         self._thread.start()
 
@@ -61,10 +77,9 @@ class Publisher:
         headers: Sequence[Headers] | None = None,
     ) -> Future[Receipt]:
         """Queue records. The caller bounds memory by waiting for earlier receipts."""
-        bodies = list(map(record_body, keys, values, headers or repeat(())))
-        parcel = _Parcel(list(map(_hash, keys)), bodies, time.monotonic() + self._timeout, Future())
-        self._queue.put(parcel)
-        return parcel.receipt
+        send = _Send(keys, values, headers or repeat(()), time.monotonic() + self._timeout)
+        self._queue.put(send)
+        return send.receipt
 
     def send(
         self,
@@ -77,58 +92,102 @@ class Publisher:
 
     def close(self, wait: bool = True) -> None:
         """Stop after what was submitted."""
-        self._queue.put(None)
+        self._queue.put("close")
         if wait:
             self._thread.join()
+        else:
+            self._drop_producer()
 
     def _run(self) -> None:
+        """Sends do not wait for each other, so a partition without a leader holds up only its own."""
+        in_flight: list[_Send] = []
         closing = False
-        while not closing:
-            queued = [self._queue.get(), *(self._queue.get() for _ in range(self._queue.qsize()))]
-            closing = None in queued
-            parcels = []
-            for parcel in queued:
-                if parcel is None or not parcel.receipt.set_running_or_notify_cancel():
-                    continue
-                if time.monotonic() > parcel.expires:
-                    parcel.receipt.set_exception(UnavailableError("Kafka is not taking records."))
-                else:
-                    parcels.append(parcel)
+        while in_flight or not closing:
+            with suppress(Empty):
+                message = self._queue.get(timeout=_RETRY_SECONDS if in_flight else None)
+                closing |= message == "close"
+                if isinstance(message, _Send) and message.receipt.set_running_or_notify_cancel():
+                    in_flight.append(message)
+            for send in in_flight:
+                try:
+                    with self._topic.clients.translated():
+                        self._advance(send)
+                except Exception as error:
+                    send.receipt.set_exception(error)
+                    if send.producer is self._producer:  # its sequence numbers are in doubt
+                        self._drop_producer()
+            in_flight = [send for send in in_flight if not send.receipt.done()]
+        self._drop_producer()
+        self._topic.close()
+
+    def _advance(self, send: _Send) -> None:
+        if send.producer is None:
+            send.producer = producer = self._connect(send.deadline)
+            send.futures = [
+                # The client refuses a record with neither key nor value.
+                producer.send(self._topic.name, b"" if key is value is None else value, key, list(headers))
+                for key, value, headers in zip(send.keys, send.values, send.headers, strict=False)
+            ]
+        for index in range(max(send.awaited, 0), len(send.futures)):
+            if not (future := send.futures[index]).is_done:
+                if time.monotonic() > send.deadline:
+                    raise TimeoutError(f"no acknowledgement within {self._timeout:g} s")
+                if index != send.awaited:
+                    send.awaited = index
+                    future.add_both(lambda _: self._queue.put("progress"))
+                return
+        send.receipt.set_result(self._receipt([future.get() for future in send.futures]))
+
+    def _connect(self, deadline: float) -> KafkaProducer:
+        if time.monotonic() > deadline:
+            raise TimeoutError("it is not taking records")
+        while True:
             try:
-                receipts = self._deliver(parcels) if parcels else []
-            except Exception as error:
-                for parcel in parcels:
-                    parcel.receipt.set_exception(error)
-            else:
-                for parcel, receipt in zip(parcels, receipts, strict=True):
-                    parcel.receipt.set_result(receipt)
-        self._producer.close()
+                if time.monotonic() >= self._metadata_expires:
+                    self._refresh_metadata()
+                self._producer = producer = self._producer or self._open_producer()
+                return producer
+            except UnavailableError:
+                if time.monotonic() + _RETRY_SECONDS >= deadline:
+                    raise
+                time.sleep(_RETRY_SECONDS)
 
-    def _deliver(self, parcels: list[_Parcel]) -> list[Receipt]:
-        count = len(self._producer.layout().partitions)
-        placements = [[hashed % count for hashed in parcel.hashes] for parcel in parcels]
-        bodies = defaultdict(list)
-        for parcel, partitions in zip(parcels, placements, strict=True):
-            for partition, body in zip(partitions, parcel.bodies, strict=True):
-                bodies[partition].append(body)
-        acknowledged = {partition: iter(at) for partition, at in self._producer.append(bodies).items()}
-        layout, receipts = self._producer.layout(), []
-        for partitions in placements:
-            offsets = [next(acknowledged[partition]) for partition in partitions]
-            last = dict(zip(partitions, offsets, strict=True))
-            positions = {layout.source(partition): offset + 1 for partition, offset in last.items()}
-            receipts.append(Receipt(partitions, offsets, positions))
-        return receipts
+    def _refresh_metadata(self) -> None:
+        metadata = self._topic.ensure()
+        if self._holds_events:
+            self._topic.refuse_compaction()
+        if self._metadata and self._metadata.id != metadata.id:
+            self._ends = {}
+            self._drop_producer()
+        self._metadata, self._metadata_expires = metadata, time.monotonic() + _METADATA_SECONDS
 
+    def _open_producer(self) -> KafkaProducer:
+        milliseconds = int(self._timeout * 1000)
+        return self._topic.clients.open(
+            KafkaProducer,
+            self._topic.timeout,
+            enable_idempotence=True,
+            compression_type="lz4",
+            batch_size=2**18,  # a quarter of what a broker takes by default
+            max_request_size=2**24,  # counted before compression; the topic's own limit decides
+            max_block_ms=int(self._topic.timeout * 1000),
+            request_timeout_ms=min(milliseconds // 2, 15_000),
+            delivery_timeout_ms=milliseconds,
+        )
 
-@lru_cache(maxsize=2**18)
-def _hash(key: bytes | None) -> int:
-    """As Kafka's Java client hashes keys, so that its producers and we agree on a user's partition."""
-    return murmur2(key or b"") & 0x7FFF_FFFF
+    def _drop_producer(self) -> None:
+        producer, self._producer, self._metadata_expires = self._producer, None, 0.0
+        if producer:  # closing waits for its unsent records to expire
+            threading.Thread(target=producer.close, name="kafka-publisher-close", daemon=True).start()
 
-
-_MOST_PER_SEND = 20_000
-_SENDS_PER_SECOND = 100
+    def _receipt(self, acknowledged: list[Any]) -> Receipt:
+        partitions, offsets = [one.partition for one in acknowledged], [one.offset for one in acknowledged]
+        ends = {partition: offset + 1 for partition, offset in zip(partitions, offsets, strict=True)}
+        if any(end <= self._ends.get(partition, 0) for partition, end in ends.items()):
+            self._refresh_metadata()  # the topic may have been created again, under a new id
+        self._ends |= ends
+        assert self._metadata
+        return Receipt(partitions, offsets, {self._metadata.source(p): end for p, end in ends.items()})
 
 
 def publish_batches(

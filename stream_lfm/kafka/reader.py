@@ -1,154 +1,331 @@
-"""Fetching committed records from given offsets."""
+"""Two stock consumers: one reads from offsets that we choose, the other holds a place in the group.
 
+They are apart so that reading never waits for a rebalance, and a long solve never holds one up.
+"""
+
+import logging
+import threading
 import time
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from itertools import chain
+from typing import Any, NamedTuple
 
-from kafka import errors
-from kafka.future import Future
-from kafka.protocol.consumer import FetchRequest
+import numpy as np
+from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
+from kafka.admin import MemberToRemove
+from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+from numpy.typing import NDArray
 
-from stream_lfm.errors import InputError
-from stream_lfm.kafka.brokers import Brokers
-from stream_lfm.kafka.config import Address
-from stream_lfm.kafka.failures import PositionError, check, translated
-from stream_lfm.kafka.records import Records, read_records
-from stream_lfm.kafka.topic import READ_COMMITTED, TopicMetadata
-from stream_lfm.settings.kafka import KafkaSettings
+from stream_lfm.errors import StreamLfmError, UnavailableError
+from stream_lfm.kafka.topic import Topic, TopicMetadata
+from stream_lfm.settings import Settings
+from stream_lfm.store.sources import NO_TOPIC_ID
 
-_TIMEOUT_SECONDS = 15.0
-_BROKER_WAIT_MS = 500  # a broker answers as soon as it has a record, or after this long
-_MIN_FETCH_BYTES, _MAX_FETCH_BYTES = 2**12, 2**25
-_FETCH_BY_TOPIC_ID = 13
+log = logging.getLogger(__name__)
+
+_FETCH_BYTES = 2**19
+# A poll must empty the client's buffer. If it leaves some of a partition there, the next fetch goes out
+# without that partition, and waits at the broker for the idle ones.
+_POLL_RECORDS = 1_000_000
+_BACKLOG_BYTES = 2**16  # a fetch with less was not cut short by its size limit
+_BACKLOG_WAIT_SECONDS = 1.0
+_BYTES_PER_READ = 64 * 2**20
+_TOPIC_ID_SECONDS = 0.1  # no topic is deleted, created and refilled in less
+_SCAN_SECONDS = 30.0
+_COMMIT_SECONDS = 0.5
+_LEAVE_SECONDS = 1.0
+
+
+class PositionError(UnavailableError):
+    """The log does not continue where it was being read; the offsets need checking."""
+
+
+class Records(NamedTuple):
+    """The committed records among the offsets [start, end) of one partition."""
+
+    start: int
+    end: int
+    offsets: NDArray[np.int64]
+    epochs: NDArray[np.int64]  # of the leader that wrote each
+    times: NDArray[np.int64]  # microseconds since 1970; negative where the producer gave none
+    keys: list[bytes | None]
+    values: list[bytes | None]
+
+    @classmethod
+    def from_polled(cls, start: int, end: int, polled: Sequence[Any]) -> "Records":
+        offsets = np.array([one.offset for one in polled], np.int64)
+        epochs = np.array([one.leader_epoch for one in polled], np.int64)
+        times = np.array([-1 if one.timestamp is None else one.timestamp for one in polled], np.int64) * 1000
+        keys, values = [one.key for one in polled], [one.value for one in polled]
+        return cls(start, end, offsets, epochs, times, keys, values)
+
+    @classmethod
+    def join(cls, parts: Sequence["Records"]) -> "Records":
+        _, _, *arrays, keys, values = zip(*parts, strict=True)
+        offsets, epochs, times = map(np.concatenate, arrays)
+        return cls(
+            parts[0].start, parts[-1].end, offsets, epochs, times, list(chain(*keys)), list(chain(*values))
+        )
+
+    def between(self, start: int, end: int) -> "Records":
+        rows = slice(*np.searchsorted(self.offsets, [start, end]).tolist())
+        return Records(
+            start,
+            end,
+            self.offsets[rows],
+            self.epochs[rows],
+            self.times[rows],
+            self.keys[rows],
+            self.values[rows],
+        )
+
+    def holes(self) -> list[range]:
+        """Offsets with no committed record: compacted, aborted, or a transaction's marker."""
+        if len(self.offsets) == self.end - self.start:
+            return []
+        edges = np.concatenate([[self.start - 1], self.offsets, [self.end]])
+        return [range(edges[at] + 1, edges[at + 1]) for at in np.flatnonzero(np.diff(edges) > 1)]
 
 
 class Reader:
-    """Keeps one fetch waiting at each leader. Reads what is there: little when idle, much under backlog."""
+    """Reads what is there: little when idle, `limit` records under a backlog. Close it after any error."""
 
-    def __init__(self, settings: KafkaSettings, layout: TopicMetadata) -> None:
-        self.positions: dict[int, int] = {}
-        self.epochs: dict[int, int] = {}  # of the record before each position, once one was read
-        self._settings = settings
-        self._layout = layout
-        self._brokers = Brokers(settings, _TIMEOUT_SECONDS)
-        self._fetches: dict[Address, tuple[Future, dict[int, int]]] = {}
-        self._caught_up: set[int] = set()
-        self._record_bytes = 30.0
-        self._turn = 0
+    def __init__(self, topic: Topic, metadata: TopicMetadata, limit: int, **options: Any) -> None:
+        self.metadata = metadata
+        self.positions: dict[int, int] = {}  # after the records that `read` has given
+        self._topic = topic
+        self._limit = limit
+        self._polled_to: dict[int, int] = {}
+        self._buffer: deque[tuple[int, Records]] = deque()
+        self._broker_has_more = False
+        self._id_checked_at = 0.0
+        defaults = {
+            "isolation_level": "read_committed",
+            "auto_offset_reset": "none",
+            "enable_auto_commit": False,
+            "fetch_max_wait_ms": 500,  # brokers before 3.9 cancel a read from tiered storage after this long
+            "fetch_max_bytes": _FETCH_BYTES,
+            "request_timeout_ms": 15_000,
+            "retry_backoff_ms": 10,
+        }
+        self._consumer = topic.clients.open(KafkaConsumer, topic.timeout, **defaults | options)
 
     @property
-    def caught_up(self) -> bool:
-        """Whether the latest fetch of every partition reached its end."""
-        return self.has_reached_ends(self.positions)
+    def behind(self) -> bool:
+        """Whether more records can be read at once."""
+        return bool(self._buffer) or self._broker_has_more
 
-    def has_reached_ends(self, partitions: Iterable[int]) -> bool:
-        return self._caught_up.issuperset(partitions)
-
-    def seek(self, layout: TopicMetadata, positions: Mapping[int, int]) -> None:
+    def seek(self, positions: Mapping[int, int]) -> None:
         """Read exactly these partitions from now on, each from its offset."""
+        if positions.keys() != self.positions.keys():
+            self._consumer.assign([TopicPartition(self._topic.name, partition) for partition in positions])
         kept = {partition for partition, at in positions.items() if self.positions.get(partition) == at}
-        self._layout = layout
+        for partition in positions.keys() - kept:
+            self._consumer.seek(TopicPartition(self._topic.name, partition), positions[partition])
+        self._buffer = deque(part for part in self._buffer if part[0] in kept)
+        self._polled_to = {p: self._polled_to[p] if p in kept else at for p, at in positions.items()}
         self.positions = dict(positions)
-        self.epochs = {partition: epoch for partition, epoch in self.epochs.items() if partition in kept}
-        self._caught_up &= kept
 
     def read(self, seconds: float) -> dict[int, Records]:
-        """Wait up to `seconds` for records, and move past them. After an error, nothing has moved."""
-        found = self.peek(seconds)
-        self.advance(found)
-        return found
-
-    def peek(self, seconds: float) -> dict[int, Records]:
-        deadline = time.monotonic() + seconds
-        with translated(self._settings):
-            while True:
-                self._start_fetches()
-                self._brokers.wait(
-                    [fetch for fetch, _ in self._fetches.values()], deadline - time.monotonic()
-                )
-                found = self._collect()
-                if found or time.monotonic() >= deadline:
-                    return found
-
-    def advance(self, found: Mapping[int, Records]) -> None:
-        for partition, records in found.items():
-            self.positions[partition], self.epochs[partition] = records.end, records.epoch
-        if count := sum(len(records.values) for records in found.values()):
-            self._record_bytes = sum(records.size for records in found.values()) / count
+        """Wait up to `seconds` for records, and move past them."""
+        count, size = sum(len(records.values) for _, records in self._buffer), 0
+        if not self.behind:
+            count, size = self._poll(seconds)
+        while self._broker_has_more and count < self._limit and size < _BYTES_PER_READ:
+            more_records, more_bytes = self._poll(_BACKLOG_WAIT_SECONDS)
+            count, size = count + more_records, size + more_bytes
+        if self._buffer:
+            self._check_topic_id()
+        parts: dict[int, list[Records]] = {}
+        room = self._limit
+        while self._buffer and room:
+            partition, records = self._buffer.popleft()
+            if len(records.values) > room:
+                cut = int(records.offsets[room])
+                self._buffer.appendleft((partition, records.between(cut, records.end)))
+                records = records.between(records.start, cut)
+            parts.setdefault(partition, []).append(records)
+            self.positions[partition] = records.end
+            room -= len(records.values)
+        return {p: some[0] if len(some) == 1 else Records.join(some) for p, some in parts.items()}
 
     def close(self) -> None:
-        self._brokers.close()
+        self._consumer.close()
 
-    def _share(self) -> int:
-        """Records that one partition may add to a batch."""
-        return max(
-            self._settings.records_per_write // max(len(self.positions.keys() - self._caught_up), 1), 1
-        )
+    def _poll(self, seconds: float) -> tuple[int, int]:
+        """Add one fetch to the buffer. Returns how many records and bytes it had."""
+        consumer, count, size, short_of_end = self._consumer, 0, 0, False
+        with self._topic.clients.translated():
+            try:
+                polled = consumer.poll(seconds * 1000, _POLL_RECORDS)
+                for partition, start in self._polled_to.items():
+                    key = TopicPartition(self._topic.name, partition)
+                    high_watermark = consumer.highwater(key) or 0
+                    # Even with no records, the position may have passed markers and aborted transactions.
+                    if (key in polled or high_watermark > start) and (
+                        end := consumer.position(key, 0)
+                    ) > start:
+                        records = Records.from_polled(start, end, polled.get(key, ()))
+                        self._buffer.append((partition, records))
+                        self._polled_to[partition] = end
+                        count += len(records.values)
+                        size += sum(map(len, filter(None, records.values)))
+                        short_of_end |= end < high_watermark
+            except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
+                raise PositionError(
+                    f"Topic {self._topic.name!r} does not continue where it was read"
+                ) from error
+        self._broker_has_more = short_of_end and size >= _BACKLOG_BYTES
+        return count, size
 
-    def _start_fetches(self) -> None:
-        wanted = FetchRequest.FetchTopic
-        size = int(min(max(self._share() * self._record_bytes, _MIN_FETCH_BYTES), _MAX_FETCH_BYTES))
-        for leader, partitions in self._layout.by_leader(self.positions).items():
-            if leader in self._fetches:
-                continue
-            # Only the first partition asked for is sure to get a batch larger than its share: take turns.
-            self._turn += 1
-            first = self._turn % len(partitions)
-            asked = [
-                wanted.FetchPartition(
-                    partition=partition,
-                    fetch_offset=self.positions[partition],
-                    last_fetched_epoch=self.epochs.get(partition, -1),
-                    partition_max_bytes=size,
+    def _check_topic_id(self) -> None:
+        """The client fetches by name, and would read on in a topic that was deleted and created again."""
+        if time.monotonic() - self._id_checked_at > _TOPIC_ID_SECONDS:
+            now = self._topic.metadata()
+            if now is None or len({now.id, self.metadata.id} - {NO_TOPIC_ID}) > 1:
+                raise PositionError(f"Topic {self._topic.name!r} is no longer the one that was being read")
+            self._id_checked_at = time.monotonic()
+
+
+def scan(
+    topic: Topic, metadata: TopicMetadata, partition: int, start: int, end: int, **options: Any
+) -> Iterator[Records]:
+    """The records of a range of offsets that the partition is known to have."""
+    with closing(Reader(topic, metadata, min(end - start, 10_000), **options)) as reader:
+        reader.seek({partition: start})
+        deadline = time.monotonic() + _SCAN_SECONDS
+        while reader.positions[partition] < end:
+            for records in reader.read(0.05).values():
+                yield records.between(records.start, min(records.end, end))
+                deadline = time.monotonic() + _SCAN_SECONDS
+            if time.monotonic() > deadline:
+                raise UnavailableError(
+                    f"Kafka sends nothing from topic {topic.name!r}, partition {partition}"
                 )
-                for partition in partitions[first:] + partitions[:first]
-            ]
-            request = FetchRequest(
-                max_wait_ms=_BROKER_WAIT_MS if self.has_reached_ends(partitions) else 0,
-                min_bytes=1,
-                max_bytes=_MAX_FETCH_BYTES,
-                isolation_level=READ_COMMITTED,
-                topics=[wanted(topic=self._layout.name, topic_id=self._layout.uuid, partitions=asked)],
-                max_version=_FETCH_BY_TOPIC_ID,
-            )
-            offsets = {partition: self.positions[partition] for partition in partitions}
-            self._fetches[leader] = self._brokers.start(leader, request), offsets
 
-    def _collect(self) -> dict[int, Records]:
-        found: dict[int, Records] = {}
-        share, room = self._share(), self._settings.records_per_write
-        for leader, (fetch, offsets) in list(self._fetches.items()):
-            if not fetch.is_done:
-                continue
-            del self._fetches[leader]
-            reply = self._brokers.result(fetch)
-            check(reply.error_code or 0, f"topic {self._layout.name!r}")
-            for answer in (answer for topic in reply.responses for answer in topic.partitions):
-                partition = answer.partition_index
-                if self.positions.get(partition) != offsets[partition]:  # fetched before a seek
-                    continue
-                records = self._read(answer, share) if room > 0 else None
-                if records:
-                    found[partition] = records
-                    room -= len(records.values)
-                if (records.end if records else offsets[partition]) >= answer.last_stable_offset:
-                    self._caught_up.add(partition)
-                else:
-                    self._caught_up.discard(partition)
-        return found
 
-    def _read(self, answer: Any, limit: int) -> Records | None:
-        start = self.positions[answer.partition_index]
-        where = f"Topic {self._layout.name!r}, partition {answer.partition_index}"
-        diverged = answer.diverging_epoch is not None and answer.diverging_epoch.end_offset >= 0
-        if diverged or answer.error_code == errors.OffsetOutOfRangeError.errno:
-            raise PositionError(f"{where} does not continue at offset {start}")
-        check(answer.error_code, where)
-        if not answer.records:
-            return None
-        aborted = [(txn.first_offset, txn.producer_id) for txn in answer.aborted_transactions or ()]
+def group_name(settings: Settings, store_id: str | None) -> str:
+    """Without a store's id, what the groups of all stores with these settings are named after."""
+    parts = ("stream-lfm", settings.namespace, settings.topic, store_id)
+    return settings.kafka_group or ".".join(filter(None, parts))
+
+
+class GroupMember(ConsumerRebalanceListener):
+    """Learns which partitions are this worker's, and commits offsets for lag tools. It fetches nothing.
+
+    Correctness does not rest on it: the store refuses what it has applied, whoever reads it.
+    """
+
+    def __init__(self, settings: Settings, store_id: str) -> None:
+        self.store_id = store_id
+        self._settings = settings
+        self._group = group_name(settings, store_id)
+        self._topic = Topic(settings)
+        self._consumer: Any = None
+        self._assigned: frozenset[int] | None = None
+        self._joined = self._refused = False
+        self._offsets: Mapping[int, int] = {}
+        self._failure: Exception | None = None
+        self._leaving = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="kafka-group", daemon=True)
+        self._thread.start()
+
+    def partitions(self) -> frozenset[int] | None:
+        """This worker's latest assignment; None until the group has made one."""
+        if self._failure:
+            raise self._failure
+        return self._assigned
+
+    def commit(self, offsets: Mapping[int, int]) -> None:
+        """Have these offsets committed soon, if Kafka will take them."""
+        self._offsets = dict(offsets)
+
+    def close(self) -> None:
+        self._leaving.set()
+        self._thread.join(3 * _LEAVE_SECONDS)
+
+    def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        self._consumer.pause(*assigned)
+        for partition in assigned:
+            self._consumer.seek(partition, 0)  # or the client looks for a position that it never uses
+        self._assigned, self._joined = frozenset(one.partition for one in assigned), True
+
+    def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
+        self._joined = False
+
+    def _run(self) -> None:
+        with self._topic:
+            while not (self._leaving.is_set() or self._failure):
+                try:
+                    with self._topic.clients.translated():
+                        self._poll_until_leaving()
+                except UnavailableError:
+                    self._leaving.wait(_COMMIT_SECONDS)
+                except Exception as error:
+                    self._failure = error
+            with suppress(StreamLfmError), self._topic.clients.translated():
+                self._leave()
+
+    def _poll_until_leaving(self) -> None:
+        self._consumer = self._consumer or self._subscribe()
+        committed, commit_at = None, 0.0
+        while not self._leaving.is_set():
+            try:
+                self._consumer.poll(100)
+            except errors.InconsistentGroupProtocolError:
+                if not self._refused:
+                    log.warning(
+                        "Consumer group %r is in use for another store, so this worker reads every partition "
+                        "by itself. Unset kafka_group, or give each store its own.",
+                        self._group,
+                    )
+                self._assigned, self._refused = None, True
+                self._leaving.wait(self._settings.kafka_session_timeout)
+            if (offsets := self._offsets) != committed and time.monotonic() >= commit_at and self._commit():
+                committed, commit_at = offsets, time.monotonic() + _COMMIT_SECONDS
+
+    def _subscribe(self) -> KafkaConsumer:
+        assignor = RoundRobinPartitionAssignor()
+        # A broker admits only members with an assignor in common, so two stores never share a group.
+        assignor.name = f"roundrobin-{self.store_id}"
+        session_ms = int(self._settings.kafka_session_timeout * 1000)
+        consumer = self._topic.clients.open(
+            KafkaConsumer,
+            self._topic.timeout,
+            group_id=self._group,
+            partition_assignment_strategy=[assignor],
+            enable_auto_commit=False,
+            session_timeout_ms=session_ms,
+            heartbeat_interval_ms=min(session_ms // 4, 500),
+            max_poll_interval_ms=2 * session_ms,
+            metadata_max_age_ms=1000,  # to notice added partitions
+        )
+        consumer.subscribe([self._topic.name], listener=self)
+        return consumer
+
+    def _commit(self) -> bool:
+        if self._joined:
+            with suppress(errors.CommitFailedError, errors.RebalanceInProgressError, errors.RetriableError):
+                self._consumer.commit(self._kafka_offsets(), timeout_ms=_LEAVE_SECONDS * 1000)
+                return True
+        return False
+
+    def _leave(self) -> None:
+        if self._consumer is None:
+            return
+        member, committed = self._consumer.group_metadata(), False
         try:
-            records = read_records(answer.records, start, aborted, limit)
-        except InputError as error:
-            raise InputError(f"{where}: {error}. Nothing was skipped.") from error
-        return records if records.end > start else None
+            committed = self._commit()
+        finally:
+            self._consumer.close(timeout_ms=_LEAVE_SECONDS * 1000 if committed else 0)
+        if not (committed or self._refused):
+            # An unanswered join blocks the consumer's connection. An empty group takes offsets from anyone.
+            with self._topic.admin() as admin:
+                if member.member_id and not member.group_instance_id:
+                    admin.remove_group_members(self._group, [MemberToRemove(member_id=member.member_id)])
+                admin.alter_group_offsets(self._group, self._kafka_offsets())
+
+    def _kafka_offsets(self) -> dict[TopicPartition, OffsetAndMetadata]:
+        return {TopicPartition(self._topic.name, p): OffsetAndMetadata(at) for p, at in self._offsets.items()}

@@ -1,78 +1,50 @@
-"""What Kafka knows about a topic: its identity, leaders and offsets."""
+"""What the admin client knows about a topic: its id, leaders, offsets and configuration."""
 
 import logging
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Self
-from uuid import UUID
 
-from kafka import errors
-from kafka.protocol.admin import CreateTopicsRequest, DescribeConfigsRequest
-from kafka.protocol.consumer import ListOffsetsRequest, OffsetFetchRequest, OffsetForLeaderEpochRequest
-from kafka.protocol.metadata import FindCoordinatorRequest, MetadataRequest
+from kafka import KafkaAdminClient, OffsetSpec, TopicPartition, errors
+from kafka.admin import ConfigResource
 
 from stream_lfm.errors import StreamLfmError, UnavailableError
-from stream_lfm.kafka.brokers import Brokers
-from stream_lfm.kafka.config import Address
-from stream_lfm.kafka.failures import check, translated
+from stream_lfm.kafka.clients import Clients
 from stream_lfm.settings.kafka import KafkaSettings
+from stream_lfm.store.sources import NO_TOPIC_ID, Source, parse_source
 
-
-class Source(NamedTuple):
-    """A partition. The topic's id is part of the name, so a re-created topic never inherits positions."""
-
-    topic: str
-    topic_id: str
-    partition: int
-
-    def __str__(self) -> str:
-        return f"kafka:{self.topic}:{self.topic_id}:{self.partition}"
-
-
-def parse_source(name: str) -> Source | None:
-    """The partition a source name stands for; None for a file or another writer."""
-    match name.split(":"):
-        case ["kafka", topic, topic_id, partition] if partition.isdecimal():
-            return Source(topic, topic_id, int(partition))
-    return None
-
+__all__ = ["Lag", "LogEnd", "PartitionLag", "Topic", "TopicMetadata", "parse_source"]
 
 log = logging.getLogger(__name__)
 
-READ_COMMITTED = 1
-_FIRST, _END = -2, -1  # ListOffsets' special times
-_TOPIC_RESOURCE = 2
 _CREATION_SECONDS = 15.0
 
 
-@dataclass(frozen=True)
-class TopicMetadata:
-    """A topic's identity and its partitions' leaders at one moment."""
+class TopicMetadata(NamedTuple):
+    """A topic's id and its partitions' leaders at one moment."""
 
     name: str
-    uuid: UUID | None  # None on brokers before 2.8
-    leaders: tuple[Address, ...]
-
-    @property
-    def id(self) -> str:
-        return self.uuid.hex[:8] if self.uuid else "0"
+    id: str
+    leaders: tuple[int | None, ...]  # broker ids
+    stored_id: str | None = None  # where a store first read the topic with, or without, an id
 
     @property
     def partitions(self) -> range:
         return range(len(self.leaders))
 
-    def source(self, partition: int) -> str:
-        return str(Source(self.name, self.id, partition))
+    @property
+    def online(self) -> list[int]:
+        return [partition for partition, leader in enumerate(self.leaders) if leader is not None]
 
-    def by_leader(self, partitions: Iterable[int]) -> dict[Address, list[int]]:
-        groups = defaultdict(list)
-        for partition in partitions:
-            groups[self.leaders[partition]].append(partition)
-        return groups
+    def source(self, partition: int) -> str:
+        return str(Source(self.name, self.stored_id or self.id, partition))
+
+
+class LogEnd(NamedTuple):
+    offset: int
+    epoch: int  # of the leader that said so; -1 if it did not tell
 
 
 class PartitionLag(NamedTuple):
@@ -89,12 +61,14 @@ class Lag(NamedTuple):
 
 
 class Topic:
-    """Questions about one topic. Thread-safe; connects on first use, and fails fast in an outage."""
+    """Thread-safe; connects on first use. Offsets are given for the partitions that have a leader."""
 
     def __init__(self, settings: KafkaSettings, name: str | None = None, timeout: float = 5.0) -> None:
         self.name = name or settings.topic
-        self._settings = settings
-        self._brokers = Brokers(settings, timeout)
+        self.clients = Clients(settings)
+        self.timeout = timeout
+        self._partition_count = settings.topic_partitions
+        self._client: KafkaAdminClient | None = None
         self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
@@ -104,79 +78,104 @@ class Topic:
         self.close()
 
     def close(self) -> None:
+        """Disconnect. A later call connects again, perhaps to another broker."""
         with self._lock:
-            self._brokers.close()
+            client, self._client = self._client, None
+            if client:
+                client.close()
 
-    def layout(self) -> TopicMetadata | None:
-        """None if the topic does not exist."""
-        with self._asking():
-            reply = self._metadata()
-            (topic,) = reply.topics
-            if topic.error_code == errors.UnknownTopicOrPartitionError.errno:
-                return None
-            check(topic.error_code, f"topic {self.name!r}")
-            addresses = {broker.node_id: (broker.host, broker.port) for broker in reply.brokers}
-            self._brokers.learn(addresses.values())
-            leaders = {part.partition_index: addresses.get(part.leader_id) for part in topic.partitions}
-            led = tuple(leader for _, leader in sorted(leaders.items()) if leader)
-            if not led or len(led) < len(leaders):
-                raise errors.LeaderNotAvailableError(f"a partition of {self.name!r} has no leader")
-            return TopicMetadata(self.name, topic.topic_id, led)
+    @contextmanager
+    def admin(self) -> Iterator[KafkaAdminClient]:
+        with self._lock:
+            try:
+                with self.clients.translated():
+                    if self._client is None:
+                        self._client = self.clients.open(
+                            KafkaAdminClient, self.timeout, request_timeout_ms=int(self.timeout * 1000)
+                        )
+                        self._learn_brokers(self._client)
+                    yield self._client
+            except UnavailableError:
+                self.close()  # the client never goes back to its bootstrap servers
+                raise
+
+    def metadata(self) -> TopicMetadata | None:
+        """None if the broker that answers knows no such topic."""
+        if self._client:
+            try:
+                return self._describe()
+            except UnavailableError as error:
+                # A connection that has lain idle may have died in an outage that is over.
+                if not isinstance(error.__cause__, errors.NodeNotReadyError | errors.KafkaConnectionError):
+                    raise
+        return self._describe()
+
+    def confirm_missing(self) -> None:
+        """Raise if the controller has the topic that a broker, which may be starting, did not know."""
+        with self.admin() as admin:
+            if self._create(admin, validate_only=True)[0] is errors.TopicAlreadyExistsError:
+                raise errors.UnknownTopicOrPartitionError(f"a broker does not know {self.name!r} yet")
 
     def ensure(self) -> TopicMetadata:
-        """The layout, after creating the topic if it is missing."""
-        if layout := self.layout():
-            return layout
-        self._create()
+        """The metadata, after creating the topic if it is missing."""
+        if metadata := self.metadata():
+            return metadata
+        with self.admin() as admin:
+            error, message = self._create(admin, validate_only=False)
+        if error is errors.NoError:
+            log.info("Created topic %r, which did not exist.", self.name)
+        elif error is not errors.TopicAlreadyExistsError:
+            raise StreamLfmError(
+                f"Topic {self.name!r} does not exist and Kafka would not create it: {message}"
+            )
         deadline = time.monotonic() + _CREATION_SECONDS
         while time.monotonic() < deadline:
-            try:
-                if layout := self.layout():
-                    self.ends(layout)  # leaders are announced before they are ready
-                    return layout
-            except UnavailableError:
-                pass
+            with suppress(UnavailableError):
+                if metadata := self.metadata():
+                    self.ends(metadata)  # leaders are announced before they are ready
+                    return metadata
             time.sleep(0.02)
         raise UnavailableError(f"Topic {self.name!r} was created but is not ready yet.")
 
-    def firsts(self, layout: TopicMetadata) -> list[int]:
-        return self._offsets(layout, _FIRST)
+    def firsts(self, metadata: TopicMetadata) -> dict[int, int]:
+        return {p: found.offset for p, found in self._offsets(metadata, OffsetSpec.EARLIEST).items()}
 
-    def ends(self, layout: TopicMetadata) -> list[int]:
+    def ends(self, metadata: TopicMetadata, isolation: str = "read_committed") -> dict[int, LogEnd]:
         """Where each partition's readable part ends; an open transaction holds that back."""
-        return self._offsets(layout, _END)
+        return {
+            partition: LogEnd(found.offset, -1 if found.leader_epoch is None else found.leader_epoch)
+            for partition, found in self._offsets(metadata, OffsetSpec.LATEST, isolation).items()
+        }
 
-    def offsets_at(self, layout: TopicMetadata, milliseconds: int) -> list[int]:
+    def offsets_at(self, metadata: TopicMetadata, milliseconds: int) -> dict[int, int]:
         """Each partition's first offset with a Kafka time at or after the given one, else its end."""
-        ends = self.ends(layout)
-        found = self._offsets(layout, max(milliseconds, 0))
-        return [offset if offset >= 0 else end for offset, end in zip(found, ends, strict=True)]
-
-    def epoch_end(self, layout: TopicMetadata, partition: int, epoch: int) -> int | None:
-        """Where the records written under a leader epoch end; None if the log has not come that far."""
-        wanted = OffsetForLeaderEpochRequest.OffsetForLeaderTopic
-        asked = wanted.OffsetForLeaderPartition(partition=partition, leader_epoch=epoch)
-        request = OffsetForLeaderEpochRequest(
-            replica_id=-1, topics=[wanted(topic=self.name, partitions=[asked])]
-        )
-        with self._asking():
-            answer = self._brokers.ask(layout.leaders[partition], request).topics[0].partitions[0]
-            check(answer.error_code, f"topic {self.name!r}")
-        return answer.end_offset if answer.end_offset >= 0 else None
+        ends, found = self.ends(metadata), self._offsets(metadata, max(milliseconds, 0))
+        return {p: one.offset if one.offset >= 0 else ends[p].offset for p, one in found.items()}
 
     def config(self) -> dict[str, str]:
-        """The topic's clean-up policy and retention time; empty where we may not read them."""
-        resource = DescribeConfigsRequest.DescribeConfigsResource(
-            resource_type=_TOPIC_RESOURCE,
-            resource_name=self.name,
-            configuration_keys=["cleanup.policy", "retention.ms"],
-        )
-        with self._asking():
-            reply = self._brokers.ask_any(DescribeConfigsRequest(resources=[resource]))
-        return {entry.name: entry.value for entry in reply.results[0].configs}
+        """The topic's clean-up policy and retention; empty where we may not read them."""
+        resource = ConfigResource("topic", self.name, ["cleanup.policy", "retention.ms", "retention.bytes"])
+        with self.admin() as admin:
+            described = admin.describe_configs([resource], config_filter="all")
+        return {name: entry["value"] for name, entry in described["topic"][self.name].items()}
 
-    def is_compacted(self) -> bool:
-        return "compact" in self.config().get("cleanup.policy", "")
+    def sizes(self, metadata: TopicMetadata) -> dict[int, int]:
+        """Each partition's bytes on disk; empty where we may not read them."""
+        leaders = list({metadata.leaders[partition] for partition in metadata.online})
+        with self.admin() as admin:
+            brokers = admin.describe_log_dirs({self.name: metadata.online}, leaders)
+        return {
+            one["partition_index"]: one["partition_size"]
+            for broker in brokers
+            for folder in broker["log_dirs"]
+            for topic in folder["topics"]
+            for one in topic["partitions"]
+            if topic["name"] == self.name and metadata.leaders[one["partition_index"]] == broker["broker"]
+        }
+
+    def is_compacted(self, if_unknown: bool = False) -> bool:
+        policy = self.config().get("cleanup.policy")
+        return if_unknown if policy is None else "compact" in policy
 
     def refuse_compaction(self) -> None:
         """For publishers of events, which are keyed by user."""
@@ -186,87 +185,71 @@ class Topic:
                 "set its cleanup.policy to delete, or use another topic"
             )
 
-    def coordinator(self, group: str) -> Address:
-        with self._asking():
-            found = self._brokers.ask_any(FindCoordinatorRequest(key=group, key_type=0, max_version=3))
-            check(found.error_code, f"consumer group {group!r}")
-        return found.host, found.port
-
-    def was_read_by(self, group: str, layout: TopicMetadata) -> bool:
-        """Whether the consumer group has ever committed an offset here."""
-        wanted = OffsetFetchRequest.OffsetFetchRequestTopic(
-            name=self.name, partition_indexes=list(layout.partitions)
-        )
-        with self._asking():
-            request = OffsetFetchRequest(group_id=group, topics=[wanted], max_version=7)
-            reply = self._brokers.ask(self.coordinator(group), request)
-            check(reply.error_code, f"consumer group {group!r}")
-        return any(part.committed_offset > 0 for topic in reply.topics for part in topic.partitions)
+    def was_read_by(self, group: str, metadata: TopicMetadata) -> bool:
+        """Whether this consumer group, or one named GROUP.SUFFIX, has committed an offset here."""
+        partitions = [TopicPartition(self.name, partition) for partition in metadata.partitions]
+        with self.admin() as admin:
+            names = [one["group_id"] for one in admin.list_groups()]
+            return any(
+                committed.offset > 0
+                for name in names
+                if group in (name, name.rpartition(".")[0])
+                for committed in admin.list_group_offsets({name: partitions})[name].values()
+            )
 
     def lag(self, positions: Mapping[str, int]) -> Lag:
         """How far the given positions, by source name, are from both ends of the topic."""
-        layout = self.layout()
-        if layout is None:
+        metadata = self.metadata()
+        if metadata is None:
             return Lag(0, None, [])
-        parts = [
-            PartitionLag(partition, first, positions.get(layout.source(partition)), end)
-            for partition, (first, end) in enumerate(zip(self.firsts(layout), self.ends(layout), strict=True))
-        ]
+        if not any(metadata.source(partition) in positions for partition in metadata.partitions):
+            metadata = metadata._replace(stored_id=NO_TOPIC_ID)
+        firsts, ends = self.firsts(metadata), self.ends(metadata)
+        parts = [PartitionLag(p, firsts[p], positions.get(metadata.source(p)), ends[p].offset) for p in ends]
         return Lag(
             sum(max(part.end - max(part.position or 0, part.first), 0) for part in parts),
             min((part.position - part.first for part in parts if part.position is not None), default=None),
             parts,
         )
 
-    @contextmanager
-    def _asking(self) -> Iterator[None]:
-        with self._lock, translated(self._settings):
-            yield
-
-    def _metadata(self) -> Any:
-        wanted = MetadataRequest.MetadataRequestTopic(name=self.name)
-        return self._brokers.ask_any(MetadataRequest(topics=[wanted], allow_auto_topic_creation=False))
-
-    def _offsets(self, layout: TopicMetadata, milliseconds: int) -> list[int]:
-        wanted = ListOffsetsRequest.ListOffsetsTopic
-        offsets = [0] * len(layout.leaders)
-        with self._asking():
-            for leader, partitions in layout.by_leader(layout.partitions).items():
-                asked = [
-                    wanted.ListOffsetsPartition(partition_index=partition, timestamp=milliseconds)
-                    for partition in partitions
-                ]
-                request = ListOffsetsRequest(
-                    replica_id=-1,
-                    isolation_level=READ_COMMITTED,
-                    topics=[wanted(name=self.name, partitions=asked)],
-                    max_version=7,
-                )
-                for answer in self._brokers.ask(leader, request).topics[0].partitions:
-                    check(answer.error_code, f"topic {self.name!r}")
-                    offsets[answer.partition_index] = answer.offset
-        return offsets
-
-    def _create(self) -> None:
-        wanted = CreateTopicsRequest.CreatableTopic(
-            name=self.name, num_partitions=self._settings.topic_partitions, replication_factor=-1
-        )
-        request = CreateTopicsRequest(topics=[wanted], timeout_ms=int(self._brokers.timeout * 1000))
-        with self._asking():
-            cluster = self._metadata()
-            for broker in cluster.brokers:
-                if broker.node_id == cluster.controller_id:
-                    (answer,) = self._brokers.ask((broker.host, broker.port), request).topics
-                    break
-            else:
-                raise errors.NotControllerError("the cluster has no controller")
-            error = errors.for_code(answer.error_code)
-            if issubclass(error, errors.RetriableError):
-                raise error(f"creating topic {self.name!r}")
-        if error is errors.NoError:
-            log.info("Created topic %r, which did not exist.", self.name)
-        elif error is not errors.TopicAlreadyExistsError:
-            raise StreamLfmError(
-                f"Topic {self.name!r} does not exist and Kafka would not create it: "
-                f"{answer.error_message or error.message}"
+    def _describe(self) -> TopicMetadata | None:
+        with self.admin() as admin:
+            (topic,) = admin.describe_topics([self.name])
+            if topic["error_code"] == errors.UnknownTopicOrPartitionError.errno:
+                self._learn_brokers(admin)
+                return None
+            if topic["error_code"]:
+                raise errors.for_code(topic["error_code"])(f"topic {self.name!r}")
+            leaders = sorted((one["partition_index"], one["leader_id"]) for one in topic["partitions"])
+            metadata = TopicMetadata(
+                self.name,
+                str(topic.get("topic_id") or NO_TOPIC_ID)[:8],
+                tuple(leader if leader >= 0 else None for _, leader in leaders),
             )
+            if not metadata.online:
+                raise errors.LeaderNotAvailableError(f"no partition of {self.name!r} has a leader")
+            return metadata
+
+    def _learn_brokers(self, admin: KafkaAdminClient) -> None:
+        brokers = admin.describe_cluster()["brokers"]
+        if not brokers:
+            raise errors.NodeNotReadyError("the broker is starting, and has no metadata yet")
+        self.clients.brokers = [
+            f"[{one['host']}]:{one['port']}" if ":" in one["host"] else f"{one['host']}:{one['port']}"
+            for one in brokers
+            if not one.get("is_fenced")
+        ]
+
+    def _offsets(self, metadata: TopicMetadata, at: int, isolation: str = "read_committed") -> dict[int, Any]:
+        asked = {TopicPartition(self.name, partition): at for partition in metadata.online}
+        with self.admin() as admin:
+            found = admin.list_partition_offsets(asked, isolation)
+        return {one.partition: found[one] for one in asked}
+
+    def _create(self, admin: KafkaAdminClient, validate_only: bool) -> tuple[type, str]:
+        wanted = {self.name: {"num_partitions": self._partition_count}}
+        (answer,) = admin.create_topics(wanted, validate_only=validate_only, raise_errors=False)["topics"]
+        error = errors.for_code(answer["error_code"])
+        if issubclass(error, errors.RetriableError):
+            raise error(f"creating topic {self.name!r}")
+        return error, answer.get("error_message") or error.message

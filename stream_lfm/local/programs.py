@@ -6,7 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -19,20 +19,17 @@ KAFKA_VERSION = "4.3.2"
 _CONDA_REDIS = ("valkey-server=9.1",)
 _CONDA_JAVA = ("openjdk=21", "maven=3.9")
 _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
-_POM = f"""<project>
+_KAFKA_ARTIFACTS = (
+    f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}",
+    "org.apache.logging.log4j:log4j-slf4j-impl:2.25.5",
+)
+_POM = """<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>stream-lfm</groupId><artifactId>local-kafka</artifactId><version>1</version>
-  <dependencies>
-    <dependency>
-      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{KAFKA_VERSION}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.logging.log4j</groupId><artifactId>log4j-slf4j-impl</artifactId>
-      <version>2.25.5</version>
-    </dependency>
-  </dependencies>
+  <dependencies>{}</dependencies>
 </project>
 """
+_COORDINATES = ("groupId", "artifactId", "version", "classifier")
 _PEM_TO_TRUST_STORE = """import java.io.*;
 class Trust {
   public static void main(String[] paths) throws Exception {
@@ -62,8 +59,9 @@ def java_program() -> Path:
     return _system_java() or _conda_java_home() / "bin" / "java"
 
 
-def kafka_jars() -> Path:
-    return _installed(f"kafka-{KAFKA_VERSION}", _fetch_kafka) / "libs"
+def kafka_jars(version: str = KAFKA_VERSION, artifacts: Sequence[str] = _KAFKA_ARTIFACTS) -> Path:
+    """A folder in the user's cache with these Maven artifacts, GROUP:NAME:VERSION[:CLASSIFIER]."""
+    return _installed(f"kafka-{version}", partial(_fetch_kafka, version, artifacts)) / "libs"
 
 
 def conda_prefix(*packages: str) -> Path:
@@ -141,19 +139,24 @@ def _install_from_conda(packages: tuple[str, ...], prefix: Path) -> None:
         raise UnavailableError(f"could not install {names} from conda-forge: {cause}") from error
 
 
-def _fetch_kafka(folder: Path) -> None:
+def _fetch_kafka(version: str, artifacts: Sequence[str], folder: Path) -> None:
     maven, env = shutil.which("mvn"), dict(os.environ)
     if not maven or not _system_java():
         maven, env["JAVA_HOME"] = str(conda_prefix(*_CONDA_JAVA) / "bin" / "mvn"), str(_conda_java_home())
         env["MAVEN_OPTS"] = " ".join([*_trust_options(folder), env.get("MAVEN_OPTS", "")])
-    log.info("Fetching Apache Kafka %s with Maven into %s (first run only)", KAFKA_VERSION, _cache())
-    (folder / "pom.xml").write_text(_POM)
+    log.info("Fetching Apache Kafka %s with Maven into %s (first run only)", version, _cache())
+    (folder / "pom.xml").write_text(_POM.format("".join(map(_dependency, artifacts))))
     options = ["--batch-mode", "--strict-checksums", "-DincludeScope=runtime", "-DoutputDirectory=libs"]
     # Maven's own repository is in the account's home, which a container's user may not have.
     repository = folder / "repository"
     options.append(f"-Dmaven.repo.local={repository}")
-    run_tool([maven, *options, _COPY_JARS], folder, f"Maven could not fetch Kafka {KAFKA_VERSION}", env)
+    run_tool([maven, *options, _COPY_JARS], folder, f"Maven could not fetch Kafka {version}", env)
     shutil.rmtree(repository)
+
+
+def _dependency(artifact: str) -> str:
+    parts = zip(_COORDINATES, artifact.split(":"), strict=False)
+    return "<dependency>" + "".join(f"<{tag}>{text}</{tag}>" for tag, text in parts) + "</dependency>"
 
 
 def _trust_options(folder: Path) -> list[str]:

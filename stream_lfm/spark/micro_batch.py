@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
 from stream_lfm.errors import InputError, UsageError
-from stream_lfm.kafka.records import Records
+from stream_lfm.kafka.reader import Records
 
 _NEEDED = ("topic", "partition", "offset", "value", "timestamp")
 _ORDER = ("topic", "partition", "offset")
@@ -91,13 +91,8 @@ def _run(rows: pa.Table) -> Run:
             f"topic {topic!r}, partition {partition}: the micro-batch has offset {repeated[0]} twice; "
             "give the sink one row per Kafka record"
         )
-    keys = rows["key"].cast(pa.large_binary()).combine_chunks()
-    _, bounds, payload = keys.buffers()
-    places = np.frombuffer(bounds, np.int64, len(keys), 8 * keys.offset)
-    sizes = pc.binary_length(keys).fill_null(-1).to_numpy()
     start, end = int(offsets[0]), int(offsets[-1]) + 1
-    times, values = rows["time"].to_numpy(), rows["value"].to_pylist()
-    records = Records(
-        start, end, -1, [], 0, offsets, times, values, bytes(payload), np.stack([places, sizes])
-    )
+    keys, values = rows["key"].to_pylist(), rows["value"].to_pylist()
+    epochs = np.full(len(offsets), -1)  # Spark's source does not give them
+    records = Records(start, end, offsets, epochs, rows["time"].to_numpy(), keys, values)
     return Run(topic, partition, records, rows["skip"].to_numpy())

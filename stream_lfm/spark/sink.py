@@ -1,4 +1,4 @@
-"""A `foreachBatch` sink that feeds the updater in place of `consume`."""
+"""A `foreachBatch` sink that applies Spark's micro-batches in place of `consume`."""
 
 import logging
 import os
@@ -6,25 +6,23 @@ import threading
 import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import compress, groupby
+from itertools import groupby
 from typing import Any, Self
 
+import numpy as np
 from pyspark.sql import DataFrame
 
-from stream_lfm.consume.course import Course
-from stream_lfm.consume.dead_letters import DeadLetters
-from stream_lfm.consume.entry import without_history
-from stream_lfm.consume.first_records import FirstRecords
-from stream_lfm.consume.tally import Tally
-from stream_lfm.errors import InputError, UnavailableError, UsageError
-from stream_lfm.events.batch import EventBatch, Span
-from stream_lfm.events.decoder import EventDecoder
+from stream_lfm.consume.apply import RecordApplier
+from stream_lfm.consume.metrics import Tally
+from stream_lfm.consume.offsets import OffsetTracker
+from stream_lfm.errors import GapError, InputError, UnavailableError, UsageError
+from stream_lfm.kafka.reader import Records, scan
 from stream_lfm.kafka.topic import Topic
 from stream_lfm.settings import Settings
 from stream_lfm.settings.loading import load_settings
-from stream_lfm.spark.continuity import continued
 from stream_lfm.spark.micro_batch import Run, pieces
 from stream_lfm.store.store import Store
+from stream_lfm.telemetry.recorder import ConsumerRecorder
 from stream_lfm.update.updater import Updater
 
 log = logging.getLogger(__name__)
@@ -47,9 +45,9 @@ class Sink:
         self._lock = threading.Lock()
         self._held = ExitStack()
         self._store = self._held.enter_context(Store.open(settings))
-        self._decoder = EventDecoder(settings, self._store.feedback)
+        self._held.enter_context(self._store.leases.worker())
         self._updater = Updater(self._store, settings)
-        self._feeds: dict[str, _Feed] = {}
+        self._topics: dict[str, _TopicSink] = {}
 
     @classmethod
     def connect(cls, config: str | os.PathLike[str] | None = None, **settings: Any) -> Self:
@@ -87,67 +85,89 @@ class Sink:
 
     def _apply(self, topic: str, runs: list[Run]) -> None:
         self._store.attach(create=True)
-        if topic not in self._feeds:
-            feed = _Feed(replace(self._settings, topic=topic), self._store, self._decoder)
-            self._feeds[topic] = self._held.enter_context(closing(feed))
-        feed = self._feeds[topic]
-        if feed.review():
-            self._updater.recover()
-        outcome = self._updater.apply(feed.batches(runs))
-        self.tally.add(outcome.applied, outcome.rejects, 0)
+        if topic not in self._topics:
+            sink = _TopicSink(replace(self._settings, topic=topic), self._store, self._updater, self.tally)
+            self._topics[topic] = self._held.enter_context(closing(sink))
+        self._topics[topic].write(runs)
         self._updater.flush(wait_for_retrain=False)  # the next micro-batch may be long in coming
 
 
-class _Feed:
-    """Turns one topic's rows into batches that continue where the store stands."""
+class _TopicSink:
+    """Makes sure that one topic's rows continue where the store stands, and writes them."""
 
-    def __init__(self, settings: Settings, store: Store, decoder: EventDecoder) -> None:
-        self._settings, self._store, self._decoder = settings, store, decoder
+    def __init__(self, settings: Settings, store: Store, updater: Updater, tally: Tally) -> None:
+        self._servers, self._updater = settings.kafka_servers, updater
         self._topic = Topic(settings)
-        self._course = Course(settings, store, self._topic, start_at=None)
-        self._dead_letters = DeadLetters(settings) if settings.dead_letter_topic else None
+        self._tracker = OffsetTracker(settings, store, self._topic)
+        self._applier = RecordApplier(settings, store, self._tracker, updater, ConsumerRecorder(), tally)
 
     def close(self) -> None:
         self._topic.close()
-        if self._dead_letters:
-            self._dead_letters.close()
+        self._applier.close()
 
-    def review(self) -> bool:
-        """Compare the store with the topic. Returns whether unfinished work may be waiting."""
-        is_first = not self._course.positions
-        if is_first and self._topic.layout() is None:
-            raise InputError(
-                f"topic {self._topic.name!r} does not exist at {self._settings.kafka_servers}: "
-                "is the job reading elsewhere?"
-            )
-        return self._course.review(None, thorough=is_first)
+    def write(self, runs: list[Run]) -> None:
+        tracker, applier = self._tracker, self._applier
+        if not tracker.positions and self._topic.metadata() is None:
+            self._topic.confirm_missing()
+            raise self._elsewhere(f"topic {self._topic.name!r}")
+        self._updater.recover(lost_writes=tracker.review())
+        found, wanted = {}, {}
+        for run in runs:
+            if records := self._continued(run.partition, run.records):
+                found[run.partition] = records
+                wanted[run.partition] = ~run.skipped[len(run.skipped) - len(records.offsets) :]
+        applier.forget_held_back()
+        if found and not applier.write(applier.decode(found, wanted)):
+            applier.held_back.judge(caught_up=True, final=False)
+        tracker.save_checkpoints()
 
-    def batches(self, runs: list[Run]) -> list[EventBatch]:
-        course, batches = self._course, []
-        for _, partition, records, skipped in runs:
-            records = continued(self._settings, course, partition, records)
-            wanted = ~skipped & (records.offsets >= course.positions[partition])
-            values = list(compress(records.values, wanted.tolist()))
-            batch = self._decoder.decode(values, records.offsets[wanted], records.times[wanted])
-            batch.span = Span(course.survey.layout.source(partition), records.start, records.end)
-            batches.append(batch)
-        if not course.bookmarks.readable:
-            self._judge_first(runs, batches)
-        for run, batch in zip(runs, batches, strict=True):
-            if self._dead_letters and batch.rejects:
-                source = course.survey.layout.source(run.partition)
-                self._dead_letters.send(source, run.partition, run.records, batch.rejects)
-        return [
-            without_history(batch, course.entry, run.partition)
-            for run, batch in zip(runs, batches, strict=True)
-        ]
+    def _continued(self, partition: int, records: Records) -> Records | None:
+        """The records from where the store stands, if any. Raises unless nothing is missing in between."""
+        where, snapshot = f"topic {self._topic.name!r}, partition {partition}", self._tracker.snapshot
+        if partition not in snapshot.metadata.partitions:
+            raise self._elsewhere(where)
+        if partition not in snapshot.ends:
+            raise UnavailableError(f"Kafka has no leader for {where}")
+        start, log_end = self._tracker.positions[partition], snapshot.ends[partition]
+        if records.end > log_end.offset:
+            raise _uncommitted(where, records.end - 1)
+        if records.end <= start:
+            return None
+        records = records.between(start, records.end)
+        # No record has a later epoch than its partition's present leader, which is all a checkpoint needs.
+        records = records._replace(epochs=np.full(len(records.offsets), log_end.epoch))
+        # A closing transaction marker is looked at too, or the store would stay one behind for ever.
+        end = log_end.offset if log_end.offset == records.end + 1 else records.end
+        if not (holes := records._replace(end=end).holes()):
+            return records
 
-    def _judge_first(self, runs: list[Run], batches: list[EventBatch]) -> None:
-        """Stop if nothing of the topic has been readable so far: a setting is likely wrong."""
-        if any(map(len, batches)):
-            self._course.bookmarks.mark_readable()
-        elif self._settings.stop_if_unreadable and any(batch.rejects for batch in batches):
-            first = FirstRecords(self._settings, self._store.feedback)
-            for run, batch in zip(runs, batches, strict=True):
-                first.add(run.partition, batch.rejects)
-            first.judge(caught_up=True, final=False)
+        # Only Kafka can tell offsets that hold no event from records that the job has missed.
+        offsets = records.offsets
+        for held in scan(self._topic, snapshot.metadata, partition, max(holes[0].start - 1, start), end):
+            missed = np.setdiff1d(held.offsets, offsets, assume_unique=True)
+            if len(missed) and missed[0] < records.end:
+                raise _gap(where, int(missed[0]), int(offsets[offsets > missed[0]][0]))
+            if len(missed):
+                end = records.end
+            extra = np.setdiff1d(offsets[(offsets >= held.start) & (offsets < held.end)], held.offsets)
+            if len(extra) and not self._tracker.may_be_compacted():
+                raise _uncommitted(where, int(extra[0]))
+        return records._replace(end=end)
+
+    def _elsewhere(self, what: str) -> InputError:
+        return InputError(f"{what} does not exist at {self._servers}: is the job reading elsewhere?")
+
+
+def _gap(where: str, first: int, resumed: int) -> GapError:
+    return GapError(
+        f"{where}: the store needs offset {first}, but the micro-batch goes on at {resumed}. If the job "
+        "filters rows, keep them and mark them in a boolean column `skip`. Otherwise run "
+        "`stream-lfm consume --drain` to close the gap, then restart the job."
+    )
+
+
+def _uncommitted(where: str, offset: int) -> InputError:
+    return InputError(
+        f"{where}: Kafka has no committed record at offset {offset}. Read the topic with the option "
+        "kafka.isolation.level=read_committed."
+    )

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from stream_lfm.consume.intake import Intake
-from stream_lfm.consume.tally import Tally
+from stream_lfm.consume.consumer import PollLoop
+from stream_lfm.consume.metrics import Tally
 from stream_lfm.errors import UnavailableError
 from stream_lfm.kafka.publisher import Publisher
 from stream_lfm.kafka.reader import Reader
@@ -32,8 +32,8 @@ def direct(counting, monkeypatch):
     return direct
 
 
-def intake_of(settings):
-    return closing(Intake(settings, ConsumerRecorder(), Tally(), None, drain=False))
+def loop_of(settings):
+    return closing(PollLoop(settings, ConsumerRecorder(), Tally(), drain=False))
 
 
 def progress(direct):
@@ -42,9 +42,9 @@ def progress(direct):
     return sum(done.lowest for done in sources.progress().values()), sum(sources.visible().values())
 
 
-def step_until(intake, direct, stored):
+def step_until(loop, direct, stored):
     while progress(direct)[0] < stored:
-        intake.step()
+        loop.step()
 
 
 @pytest.mark.parametrize(
@@ -52,18 +52,18 @@ def step_until(intake, direct, stored):
 )
 def test_a_batch_ends_at_a_tenth_of_the_store_at_max_batch_or_with_the_backlog(direct, max_batch, solved_at):
     seen = set()
-    with intake_of(replace(direct.settings, max_batch=max_batch)) as intake:
+    with loop_of(replace(direct.settings, max_batch=max_batch)) as loop:
         while len(BACKLOG) not in seen:
-            intake.step()
+            loop.step()
             seen.add(progress(direct)[1])
-        intake.finish(wait_for_retrain=True)
+        loop.finish(drained=True)
     assert sorted(seen - {0}) == solved_at
     direct.assert_sound(plain_merge(HISTORY + BACKLOG, implicit=True))
 
 
 def test_the_next_worker_solves_what_a_dead_one_had_only_written(direct):
-    with intake_of(direct.settings) as intake:
-        step_until(intake, direct, 500)
+    with loop_of(direct.settings) as loop:
+        step_until(loop, direct, 500)
     assert progress(direct) == (500, 0)
     assert drain(direct.settings).applied == 2_000
     assert progress(direct) == (2_500, 2_500)
@@ -74,24 +74,24 @@ def test_what_is_stored_becomes_visible_when_kafka_fails(direct, monkeypatch):
     def fail(*_):
         raise UnavailableError("Kafka is unavailable")
 
-    with intake_of(direct.settings) as intake:
-        step_until(intake, direct, 250)
+    with loop_of(direct.settings) as loop:
+        step_until(loop, direct, 250)
         with monkeypatch.context() as broken, pytest.raises(UnavailableError):
-            broken.setattr(Reader, "peek", fail)
-            step_until(intake, direct, len(BACKLOG))
+            broken.setattr(Reader, "read", fail)
+            step_until(loop, direct, len(BACKLOG))
         stored, visible = progress(direct)
         assert 250 <= stored == visible <= 500
 
 
 def test_records_fetched_ahead_are_dropped_when_another_worker_has_moved_on(direct, monkeypatch):
-    monkeypatch.setattr("stream_lfm.consume.intake._REVIEW_SECONDS", 0)
-    with intake_of(direct.settings) as intake:
-        step_until(intake, direct, 250)
+    monkeypatch.setattr("stream_lfm.consume.consumer._REVIEW_SECONDS", 0)
+    with loop_of(direct.settings) as loop:
+        step_until(loop, direct, 250)
         [source] = [name for name, done in direct.store.sources.progress().items() if done.lowest]
         direct.apply(BACKLOG[250:2_000], 250, source)
-        intake.step()
+        loop.step()
         assert progress(direct)[0] == 2_250
-        step_until(intake, direct, len(BACKLOG))
-        intake.finish(wait_for_retrain=True)
+        step_until(loop, direct, len(BACKLOG))
+        loop.finish(drained=False)
     direct.updater.flush()
     direct.assert_sound(plain_merge(HISTORY + BACKLOG, implicit=True))

@@ -10,14 +10,13 @@ from dataclasses import replace
 import pytest
 
 from stream_lfm.consume.rejects import replay_rejects
-from stream_lfm.kafka.group import group_name
 from stream_lfm.kafka.publisher import Publisher
 from stream_lfm.local.address import free_port
 from stream_lfm.maintain.contents import factor_rows
 from stream_lfm.store.layout import Side
 from stream_lfm.store.store import Store
 from tests.support import kafka
-from tests.support.consuming import clicks, drain, once_each, rating, stored
+from tests.support.consuming import clicks, drain, group_of, once_each, rating, stored
 from tests.support.waiting import wait_until
 
 
@@ -124,7 +123,7 @@ def test_workers_killed_and_stopped_under_load_count_each_event_once(counting, r
 def test_a_frozen_worker_loses_its_partitions_and_wakes_harmlessly(counting, run_cli):
     settings = replace(counting, kafka_session_timeout=2)
     kafka.create_topic(settings, partitions=2)
-    group, sent = group_name(settings), []
+    group, sent = group_of(settings), []
     frozen, _ = [run_cli.start("consume", settings=settings, stderr=subprocess.DEVNULL) for _ in range(2)]
 
     def settles_with(count):

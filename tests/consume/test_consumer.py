@@ -1,16 +1,21 @@
 import logging
+from contextlib import ExitStack
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
-from stream_lfm.consume.intake import Intake
+from stream_lfm.consume.apply import RecordApplier
+from stream_lfm.consume.metrics import LagGauges
 from stream_lfm.errors import InputError
-from stream_lfm.kafka.group import Member, group_name
 from stream_lfm.kafka.publisher import Publisher
+from stream_lfm.kafka.reader import GroupMember
 from stream_lfm.kafka.topic import Topic
+from stream_lfm.store.histories import Histories
 from stream_lfm.store.store import Store
+from stream_lfm.telemetry.recorder import ConsumerRecorder
 from tests.support import kafka
-from tests.support.consuming import clicks, consuming, drain, once_each, rating, stored
+from tests.support.consuming import clicks, consuming, drain, group_of, once_each, rating, stored
 from tests.support.waiting import wait_until
 
 NESTED = [{"payload": {"user_id": n, "item_id": n, "rating": 3}} for n in range(8)]
@@ -24,7 +29,7 @@ def rejects_of(settings):
 def test_a_missing_topic_is_created_and_drains_at_once(kafka_settings):
     assert drain(kafka_settings).applied == 0
     with Topic(kafka_settings) as topic:
-        assert len(topic.layout().partitions) == 6
+        assert len(topic.metadata().partitions) == 6
 
 
 def test_bad_records_are_set_aside_and_their_neighbours_applied(kafka_settings):
@@ -53,7 +58,7 @@ def test_restarts_resume_from_the_store_and_commit_for_lag_tools(counting):
     assert drain(replace(counting, max_batch=3)).applied == 30
     assert stored(counting) == once_each(clicks(0, 60))
 
-    group = group_name(counting)
+    group = group_of(counting)
     with consuming(counting), kafka.admin(counting) as admin:
         wait_until(
             lambda: (
@@ -92,19 +97,19 @@ def test_only_committed_transactions_are_applied(counting):
         assert stored(counting) == once_each(clicks(0, 5))
         producer.commit_transaction()
     with consuming(counting), Topic(counting) as topic, Store.open(counting) as store:
-        source = topic.layout().source(0)
+        source = topic.metadata().source(0)
         wait_until(lambda: store.sources.progress()[source].lowest == 18)  # past the last marker
     assert stored(counting) == once_each(clicks(0, 5) + clicks(10, 15))
 
 
 def test_batches_grow_under_backlog_and_stay_bounded(counting, monkeypatch):
-    sizes, take = [], Intake._take
+    sizes, write = [], RecordApplier.write
 
-    def measured(self, fetched):
-        sizes.append(sum(len(records.values) for records in fetched.records.values()))
-        take(self, fetched)
+    def measured(self, decoded, once_sent):
+        sizes.append(sum(len(records.values) for records in decoded.records.values()))
+        return write(self, decoded, once_sent)
 
-    monkeypatch.setattr(Intake, "_take", measured)
+    monkeypatch.setattr(RecordApplier, "write", measured)
     with Publisher(counting) as publisher:
         for first in range(0, 12_000, 300):
             events = clicks(first, first + 300)
@@ -132,10 +137,25 @@ def test_workers_share_a_topic_that_gains_partitions(counting):
     assert stored(counting) == once_each(sent)
 
 
+def test_a_worker_with_no_partition_takes_over(counting, caplog):
+    kafka.create_topic(counting)
+    caplog.set_level(logging.INFO, "stream_lfm")
+    with Store.open(counting) as store:
+        # The assignor goes by member id, which starts with the client id.
+        first = GroupMember(replace(counting, kafka_options={"client_id": "a"}), store.id)
+    with consuming(counting):
+        wait_until(lambda: "partitions none." in caplog.text)
+        kafka.produce(counting, clicks(0, 5))
+        first.close()
+        wait_until(lambda: stored(counting) == once_each(clicks(0, 5)))
+    assert "not advancing" not in caplog.text
+
+
 def test_a_partition_whose_worker_does_nothing_is_taken_over(counting, caplog):
     settings = replace(counting, kafka_session_timeout=1.5)
     kafka.create_topic(settings, partitions=2)
-    idler = Member(settings)
+    with Store.open(settings) as store:
+        idler = GroupMember(settings, store.id)
     caplog.set_level(logging.INFO, "stream_lfm")
     try:
         wait_until(idler.partitions)
@@ -145,7 +165,90 @@ def test_a_partition_whose_worker_does_nothing_is_taken_over(counting, caplog):
             kafka.produce(settings, clicks(5, 10), partition=1)
             wait_until(lambda: stored(settings) == once_each(clicks(0, 10)))
     finally:
-        idler.leave()
+        idler.close()
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_two_stores_never_share_a_group(counting, own_redis, caplog, named):
+    ours = replace(counting, kafka_group=counting.topic if named else None)
+    theirs = replace(ours, redis_url=own_redis.url)
+    kafka.create_topic(ours, partitions=2)
+
+    def members(settings):
+        group = group_of(settings)
+        listed = [one for one in admin.list_groups() if one["group_id"] == group]
+        stable = listed and listed[0]["group_state"] == "Stable"
+        return stable and len(admin.describe_groups([group])[group]["members"])
+
+    with kafka.admin(ours) as admin, consuming(ours):
+        wait_until(lambda: members(ours), every=0.1)
+        with consuming(theirs):
+            wait_until(
+                lambda: "in use for another store" in caplog.text if named else members(theirs), every=0.1
+            )
+            assert members(ours) == 1
+            for partition in range(2):
+                kafka.produce(ours, clicks(5 * partition, 5 * partition + 5), partition=partition)
+            wait_until(lambda: stored(ours) == stored(theirs) == once_each(clicks(0, 10)))
+    assert "not advancing" not in caplog.text
+
+
+def test_a_rolling_restart_under_traffic_costs_no_scan(counting, monkeypatch):
+    settings = replace(counting, auto_retrain=False)
+    kafka.create_topic(settings, partitions=2)
+    kafka.produce(settings, sent := clicks(0, 50))
+    drain(settings)
+    scans, survey = [], Histories.survey
+    monkeypatch.setattr(Histories, "survey", lambda *args: scans.append(args) or survey(*args))
+
+    def keep_sending_until(condition):
+        def send():
+            sent.extend(events := clicks(len(sent), len(sent) + 4))
+            publisher.send([e["item"].encode() for e in events], list(map(kafka.as_bytes, events)))
+            described = admin.describe_groups([group])[group]
+            return described["group_state"] == "Stable" and condition(len(described["members"]))
+
+        wait_until(send)
+
+    group = group_of(settings)
+    with Publisher(settings) as publisher, kafka.admin(settings) as admin, ExitStack() as old:
+        old.enter_context(consuming(settings))
+        with consuming(settings) as new:
+            keep_sending_until(lambda members: members == 2 and new.tally.applied)
+            old.close()
+            keep_sending_until(lambda members: members == 1)
+            with Store.open(settings) as store:
+                wait_until(lambda: sum(store.sources.visible().values()) == len(sent))
+    assert scans == []
+    assert stored(settings) == once_each(sent)
+
+
+def test_a_worker_decodes_with_the_stored_event_types(counting):
+    kafka.create_topic(counting)
+    Store.open(replace(counting, event_types={"view": "1", "buy": "5", "ping": "ignore"})).close()
+    events = [{"user": "a", "item": kind, "type": kind} for kind in ("view", "buy", "ping")]
+    kafka.produce(counting, events)
+    drain(counting)
+    assert stored(counting) == {("a", "view"): 1, ("a", "buy"): 5}
+
+
+def test_retention_by_size_shortens_the_headroom(counting, monkeypatch):
+    kafka.create_topic(counting, retention_ms=-1, retention_bytes=100_000)
+    recorder, clock = ConsumerRecorder(), SimpleNamespace(time=lambda: 0.0)
+    monkeypatch.setattr("stream_lfm.consume.metrics.time", clock)
+
+    def headroom_after_writing(count, now):
+        kafka.produce(counting, [b"x" * 1000] * count)
+        clock.time, metadata = lambda: now, topic.metadata()
+        gauges.report(metadata, {0: 0}, topic.firsts(metadata), topic.ends(metadata))
+        return [one.samples[0].value for one in recorder.collect() if one.name.endswith("headroom_seconds")]
+
+    with Topic(counting) as topic:
+        gauges = LagGauges(recorder, topic)
+        assert headroom_after_writing(10, now=0.0) == []
+        # Room for about 100 records, 20 of them unread, and one more every 10 s.
+        assert headroom_after_writing(10, now=100.0) == [pytest.approx(780, rel=0.1)]
+        assert headroom_after_writing(100, now=200.0) == [0]
 
 
 def test_metrics_follow_the_work(counting):

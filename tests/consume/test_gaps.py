@@ -1,17 +1,18 @@
 """The consumer never skips silently."""
 
 import os
+import time
 from dataclasses import replace
+from uuid import UUID
 
 import pytest
 
-from stream_lfm.consume.gaps import MissingEventsError, accept_gaps
-from stream_lfm.kafka.group import group_name
+from stream_lfm.consume.gaps import MissingEventsError
 from stream_lfm.kafka.topic import Topic
 from stream_lfm.local.kafka_server import KafkaServer
 from stream_lfm.store.store import Store
 from tests.support import kafka
-from tests.support.consuming import clicks, consuming, drain, once_each, rating, stored
+from tests.support.consuming import accept, clicks, consuming, drain, group_of, once_each, rating, stored
 from tests.support.servers import started
 from tests.support.waiting import wait_until
 
@@ -20,11 +21,6 @@ def gaps_of(settings, **options):
     with pytest.raises(MissingEventsError, match="stream-lfm accept-gap") as raised:
         drain(settings, **options)
     return [(gap.cause, gap.partition, gap.start, gap.end) for gap in raised.value.gaps]
-
-
-def accept(settings):
-    with Topic(settings) as topic, Store.open(settings) as store:
-        return [gap.cause for gap in accept_gaps(topic, store)]
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +44,20 @@ def test_retention_past_the_position(counting):
     assert accept(counting) == ["retention"]
     drain(counting)
     assert stored(counting) == once_each(clicks(0, 5) + clicks(8, 12))
+
+
+def test_offsets_and_notes_as_format_1_wrote_them_carry_on(counting):
+    kafka.create_topic(counting)
+    kafka.produce(counting, clicks(0, 10))
+    with kafka.admin(counting) as admin, Store.open(counting) as store:
+        topic_id = UUID(admin.describe_topics([counting.topic])[0]["topic_id"])
+        prefix = f"kafka:{counting.topic}:{topic_id.hex[:8]}:"
+        store.sources.advance(prefix + "0", 6)
+        entry = '{"starts":{"0":0},"holes_before":{"0":3},"history_until":0,"history_before":{}}'
+        for name, text in {"entry": entry, "readable": "yes", "0:checkpoint": "[6,0]"}.items():
+            store.sources.note(prefix + name, text)
+    drain(counting)
+    assert stored(counting) == once_each(clicks(6, 10))
 
 
 def test_a_new_store_starts_at_the_oldest_record(counting):
@@ -85,9 +95,9 @@ def test_an_emptied_redis_cannot_be_rebuilt_from_a_shortened_topic(counting, own
     kafka.create_topic(settings)
     kafka.produce(settings, clicks(0, 5))
     with consuming(settings), Topic(settings) as topic, kafka.admin(settings) as admin:
-        group = group_name(settings)
+        group = group_of(settings)
         wait_until(lambda: len(stored(settings)) == 5 and admin.list_group_offsets(group)[group])
-        wait_until(lambda: topic.was_read_by(group, topic.layout()))
+        wait_until(lambda: topic.was_read_by(group, topic.metadata()))
     kafka.delete_records(settings, before=3)
     with Store.open(settings) as store:
         store.servers.one((0, ("FLUSHALL",)))
@@ -113,6 +123,37 @@ def test_a_re_created_topic(counting):
     assert accept(counting) == ["deletion"]
     drain(counting)
     assert stored(counting) == once_each(clicks(0, 15))
+
+
+def test_a_mirror_of_the_topic_and_a_return_to_the_original_count_nothing_twice(counting, own_kafka):
+    mirror = replace(counting, kafka_servers=own_kafka.servers)
+    times = [int(time.time()) * 1000 - 60_000 + n for n in range(8)]
+    for settings in (counting, mirror):
+        kafka.create_topic(settings)
+    kafka.produce(counting, clicks(0, 5), times_ms=times)
+    kafka.produce(mirror, clicks(0, 8), times_ms=times)
+    drain(counting)
+
+    for settings in (mirror, counting):
+        assert gaps_of(settings)[0][0] == "deletion"
+        assert accept(settings) == ["deletion"]
+        drain(settings)
+        assert stored(settings) == once_each(clicks(0, 8))
+
+
+def test_holes_are_a_gap_where_the_policy_cannot_be_read(counting, monkeypatch):
+    kafka.create_topic(counting)
+    drain(counting)
+    with kafka.producer(counting, transactional_id=counting.topic) as producer:
+        producer.init_transactions()
+        producer.begin_transaction()
+        producer.send(counting.topic, kafka.as_bytes(rating("a", "x")))
+        producer.commit_transaction()
+    wait_until(lambda: kafka.end_offsets(counting) == [2])
+    with monkeypatch.context() as forbidden:
+        forbidden.setattr(Topic, "config", lambda _: {})
+        assert gaps_of(counting) == [("compaction", 0, 1, 2)]
+    assert drain(counting).applied == 1
 
 
 def test_compaction(counting, own_kafka):

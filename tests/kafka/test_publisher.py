@@ -1,14 +1,16 @@
 import json
 import os
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from kafka.errors import KafkaConnectionError
+from kafka.net.connection import KafkaConnection
 
 from stream_lfm.errors import InputError, StreamLfmError, UnavailableError
 from stream_lfm.events.decoder import EventDecoder
-from stream_lfm.kafka.brokers import Brokers
 from stream_lfm.kafka.publisher import Publisher, publish_batches
 from stream_lfm.kafka.topic import Topic
 from stream_lfm.local.kafka_server import KafkaServer
@@ -41,20 +43,22 @@ def test_keys_go_where_the_standard_partitioner_puts_them(kafka_settings):
 
 
 def test_a_lost_acknowledgement_does_not_write_twice(kafka_settings, monkeypatch):
-    exchange, lost = Brokers._exchange, []
+    receive, lost = KafkaConnection.data_received, []
 
-    async def lossy(self, address, request):
-        reply = await exchange(self, address, request)
-        if request.API_KEY == 0 and len(lost) < 2:
-            lost.append(reply)
-            raise ConnectionResetError
-        return reply
+    def lossy(connection, data):
+        is_for_producer = "kafka-io" not in threading.current_thread().name and topic in data
+        if is_for_producer and armed and len(lost) < 2:
+            lost.append(data)
+            return connection.close(KafkaConnectionError("reset"))
+        return receive(connection, data)
 
-    monkeypatch.setattr(Brokers, "_exchange", lossy)
+    topic, armed = kafka_settings.topic.encode(), False
+    monkeypatch.setattr(KafkaConnection, "data_received", lossy)
     kafka.create_topic(kafka_settings)
     with Publisher(kafka_settings) as publisher:
-        assert publisher.send([b"k", b"k"], [b"a", b"b"]).offsets == [0, 1]
-        assert publisher.send([b"k"], [b"c"]).offsets == [2]
+        assert publisher.send([b"k"], [b"a"]).offsets == [0]
+        armed = True
+        assert publisher.send([b"k", b"k"], [b"b", b"c"]).offsets == [1, 2]
     assert len(lost) == 2
     assert [record.value for record in kafka.consume_all(kafka_settings)] == [b"a", b"b", b"c"]
 

@@ -1,11 +1,10 @@
 import time
-from dataclasses import replace
+from contextlib import closing
 
 import pytest
 
 from stream_lfm.errors import UnavailableError
-from stream_lfm.kafka.failures import PositionError
-from stream_lfm.kafka.reader import Reader
+from stream_lfm.kafka.reader import PositionError, Reader
 from stream_lfm.kafka.topic import Topic
 from tests.support import kafka
 from tests.support.waiting import wait_until
@@ -23,8 +22,16 @@ def test_every_codec(kafka_settings, codec):
     assert values_of(kafka.read_all(kafka_settings, start=7)) == values[7:]
 
 
-@pytest.mark.parametrize("max_batch", [1, 1000])
-def test_aborted_records_and_markers_are_left_out(kafka_settings, max_batch):
+def read_in_pieces(settings, start, limit):
+    end, results = kafka.end_offsets(settings)[0], []
+    with Topic(settings) as topic, closing(Reader(topic, topic.metadata(), limit)) as reader:
+        reader.seek({0: start})
+        wait_until(lambda: results.extend(reader.read(0.1).values()) or reader.positions[0] >= end, every=0)
+    return results
+
+
+@pytest.mark.parametrize("limit", [1, 1000])
+def test_aborted_records_and_markers_are_left_out(kafka_settings, limit):
     kafka.create_topic(kafka_settings)
     topic = kafka_settings.topic
     with (
@@ -41,16 +48,15 @@ def test_aborted_records_and_markers_are_left_out(kafka_settings, max_batch):
                 keep.send(topic, b"kept %d %d" % (turn, n)).get(60)
             drop.abort_transaction()
             keep.commit_transaction()
-    with Topic(kafka_settings) as asked:
-        wait_until(lambda: asked.ends(asked.layout()) == [18])
+    wait_until(lambda: kafka.end_offsets(kafka_settings) == [18])
 
     for start in (0, 2, 8):
-        results = kafka.read_all(replace(kafka_settings, max_batch=max_batch), start)
+        results = read_in_pieces(kafka_settings, start, limit)
         expected = [r.value for r in kafka.consume_all(kafka_settings) if r.offset >= start]
         assert values_of(results) == expected
         assert b"aborted" not in expected and len(expected) >= 3
         assert [records.start for records in results] == [start] + [records.end for records in results[:-1]]
-        assert not any(records.removed for records in results)
+        assert max(len(records.values) for records in results) <= limit
 
 
 def test_the_brokers_time_replaces_the_producers_when_the_topic_says_so(kafka_settings):
@@ -64,7 +70,7 @@ def test_a_record_larger_than_the_fetch_size_is_read(kafka_settings):
     kafka.create_topic(kafka_settings)
     values = [b"a", b"x" * 900_000, b"b"]
     kafka.produce(kafka_settings, values)
-    assert values_of(kafka.read_all(replace(kafka_settings, max_batch=1))) == values
+    assert values_of(read_in_pieces(kafka_settings, 0, limit=1)) == values
 
 
 def test_an_offset_that_is_gone_is_an_error_not_a_jump(kafka_settings):
@@ -77,13 +83,10 @@ def test_an_offset_that_is_gone_is_an_error_not_a_jump(kafka_settings):
 
 def test_nothing_is_read_from_a_re_created_topic(kafka_settings):
     kafka.create_topic(kafka_settings)
-    with Topic(kafka_settings) as topic:
-        layout = topic.layout()
-    kafka.delete_topic(kafka_settings)
-    kafka.create_topic(kafka_settings)
-    kafka.produce(kafka_settings, [b"a", b"b"])
-    reader = Reader(kafka_settings, layout)
-    reader.seek(layout, {0: 1})
-    with pytest.raises(UnavailableError):
-        reader.read(30)
-    reader.close()
+    with Topic(kafka_settings) as topic, closing(Reader(topic, topic.metadata(), 10)) as reader:
+        reader.seek({0: 1})
+        kafka.delete_topic(kafka_settings)
+        kafka.create_topic(kafka_settings)  # fails if the idle reader has made the broker create it again
+        kafka.produce(kafka_settings, [b"a", b"b"])
+        with pytest.raises(UnavailableError):
+            reader.read(30)

@@ -1,23 +1,28 @@
+import subprocess
+import sys
+import threading
 from dataclasses import replace
 
 import pytest
 
 from stream_lfm.errors import UnavailableError, UsageError
-from stream_lfm.kafka.topic import Topic, parse_source
+from stream_lfm.kafka.topic import Topic
 from stream_lfm.local.address import free_port
 from stream_lfm.settings import Settings
+from stream_lfm.store.sources import parse_source
 from tests.support import kafka
+from tests.support.waiting import wait_until
 
 
 def test_only_ensure_creates_a_topic(kafka_settings):
     with Topic(replace(kafka_settings, topic_partitions=3)) as topic:
         assert topic.lag({}).events == 0
-        assert topic.layout() is None
-        layout = topic.ensure()
-        assert len(layout.partitions) == 3
-        assert topic.ensure() == layout
+        assert topic.metadata() is None
+        metadata = topic.ensure()
+        assert len(metadata.partitions) == 3
+        assert topic.ensure() == metadata
         assert topic.config()["cleanup.policy"] == "delete"
-    assert parse_source(layout.source(2)) == (kafka_settings.topic, layout.id, 2)
+    assert parse_source(metadata.source(2)) == (kafka_settings.topic, metadata.id, 2)
     assert parse_source("file:abc") is None
 
 
@@ -27,18 +32,20 @@ def test_lag_and_headroom(kafka_settings):
     kafka.produce(kafka_settings, [b"x"] * 4, partition=1)
     kafka.delete_records(kafka_settings, before=3)
     with Topic(kafka_settings) as topic:
-        layout = topic.layout()
+        metadata = topic.metadata()
         assert topic.lag({})[:2] == (11, None)
-        assert topic.lag({layout.source(0): 5, layout.source(1): 4})[:2] == (5, 2)
+        assert topic.lag({metadata.source(0): 5, metadata.source(1): 4})[:2] == (5, 2)
 
 
 def test_a_dead_bootstrap_server_is_passed_over(kafka_settings):
     dead = f"127.0.0.1:{free_port()}"
     with Topic(replace(kafka_settings, kafka_servers=f"{dead}, {kafka_settings.kafka_servers}")) as topic:
-        assert topic.layout() is None
+        assert topic.metadata() is None
     only_dead = replace(kafka_settings, kafka_servers=dead)
+    threads = threading.active_count()
     with Topic(only_dead) as topic, pytest.raises(UnavailableError, match=dead):
-        topic.layout()
+        topic.metadata()
+    wait_until(lambda: threading.active_count() <= threads)
 
 
 @pytest.mark.parametrize(
@@ -50,6 +57,10 @@ def test_a_dead_bootstrap_server_is_passed_over(kafka_settings):
         ({"topic": "a b"}, "topic"),
         ({"dead_letter_topic": "ratings"}, "must differ"),
         ({"kafka_username": "me"}, "kafka_password"),
+        ({"kafka_options": {"client_rak": "a"}}, "did you mean client_rack"),
+        ({"kafka_options": {"acks": 1}}, "acks cannot be passed on"),
+        ({"kafka_options": {"linger_ms": "soon"}}, "whole number"),
+        ({"kafka_sasl_mechanism": "OAUTHBEARER"}, "kafka_oauth_url"),
         ({"kafka_ca_file": "missing.pem"}, "missing.pem"),
         ({"kafka_cert_file": "missing.pem"}, "missing.pem"),
     ],
@@ -57,6 +68,11 @@ def test_a_dead_bootstrap_server_is_passed_over(kafka_settings):
 def test_wrong_settings_are_named_before_any_connection(values, named):
     with pytest.raises(UsageError, match=named):
         Topic(Settings(**{"kafka_servers": "127.0.0.1:9", **values}))
+
+
+def test_importing_leaves_the_kafka_logger_alone():
+    check = "import logging, stream_lfm.kafka.publisher; log = logging.getLogger('kafka')"
+    subprocess.run([sys.executable, "-c", check + "; assert log.propagate and not log.level"], check=True)
 
 
 def test_only_creating_a_topic_is_logged(kafka_settings, caplog):

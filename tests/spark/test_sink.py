@@ -131,8 +131,7 @@ def test_transactions_leave_no_gaps(spark, counting, tmp_path):
             for event in clicks(first, first + 5):
                 producer.send(counting.topic, kafka.as_bytes(event)).get(60)
             finish()
-    with Topic(counting) as topic:
-        wait_until(lambda: topic.ends(topic.layout()) == [18])
+    wait_until(lambda: kafka.end_offsets(counting) == [18])
     uncommitted = spark.read.format("kafka").option("kafka.bootstrap.servers", counting.kafka_servers)
     with Sink(counting) as sink:
         with pytest.raises(InputError, match=r"no committed record at offset 6.*read_committed"):

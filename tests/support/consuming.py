@@ -5,6 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from stream_lfm.consume.consumer import Consumer
+from stream_lfm.consume.offsets import accept_gaps
+from stream_lfm.kafka.reader import group_name
+from stream_lfm.kafka.topic import Topic
 from stream_lfm.maintain.contents import current_ratings
 from stream_lfm.store.store import Store
 from tests.support.waiting import wait_until
@@ -33,10 +36,21 @@ def stored(settings):
         }
 
 
-def drain(settings, start_at=None):
-    consumer = Consumer(settings, start_at)
+def drain(settings, start_at=None, skips=()):
+    consumer = Consumer(settings, start_at, skips)
     consumer.run(threading.Event(), drain=True)
     return consumer.tally
+
+
+def group_of(settings):
+    with Store.open(settings) as store:
+        return group_name(settings, store.id)
+
+
+def accept(settings):
+    """The causes of the gaps that were accepted."""
+    with Topic(settings) as topic, Store.open(settings) as store:
+        return [gap.cause for gap in accept_gaps(topic, store)]
 
 
 @contextmanager

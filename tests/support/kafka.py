@@ -5,7 +5,7 @@ import time
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
-from stream_lfm.kafka.reader import Reader
+from stream_lfm.kafka.reader import scan
 from stream_lfm.kafka.topic import Topic
 from tests.support.waiting import wait_until
 
@@ -28,7 +28,7 @@ def create_topic(settings, partitions=1, **configs):
 def delete_topic(settings):
     with admin(settings) as client, Topic(settings) as topic:
         client.delete_topics([settings.topic])
-        wait_until(lambda: topic.layout() is None)
+        wait_until(lambda: topic.metadata() is None)
 
 
 def delete_records(settings, before, partition=0):
@@ -76,15 +76,12 @@ def consume_all(settings, topic=None):
     return sorted(records, key=lambda record: (record.partition, record.offset))
 
 
-def read_all(settings, start=0):
-    """Every result of our own reader, from `start` to the end of partition 0."""
+def end_offsets(settings):
     with Topic(settings) as topic:
-        layout = topic.layout()
-        end = topic.ends(layout)[0]
-    reader, results = Reader(settings, layout), []
-    reader.seek(layout, {0: start})
-    try:
-        wait_until(lambda: results.extend(reader.read(0.1).values()) or reader.positions[0] >= end, every=0)
-    finally:
-        reader.close()
-    return results
+        return [end.offset for end in topic.ends(topic.metadata()).values()]
+
+
+def read_all(settings, start=0):
+    """Every result of our reader, from `start` to the end of partition 0."""
+    with Topic(settings) as topic:
+        return list(scan(topic, topic.metadata(), 0, start, end_offsets(settings)[0]))
