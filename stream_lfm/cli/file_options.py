@@ -1,15 +1,16 @@
 """The flags that say how to read a file, and opening one with a report of how it was read."""
 
 import functools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from stream_lfm.cli.output import note
-from stream_lfm.errors import UsageError
+from stream_lfm.errors import InputError, UsageError
 from stream_lfm.files.options import DateStyle, FileOptions
 from stream_lfm.settings.fields import FieldSettings
 
@@ -76,11 +77,20 @@ class Files:
         file = EventFile(paths, settings, feedback, self.options, marks=marks, event_types=event_types)
         return _reported(file, self.bad_rows)
 
-    def open_items(self, settings: FieldSettings) -> "EventFile":
+    def open_items(self, settings: FieldSettings, alone: bool = False) -> "EventFile":
+        """The flags for a file's layout are the ratings file's, unless the catalogue comes `alone`."""
         from stream_lfm.files.reader import EventFile
 
         options = self.options.for_catalogue(self.item_columns)
-        return _reported(EventFile(self.items, settings, "ratings", options, catalogue=True), None)
+        options = replace(self.options, columns=self.item_columns) if alone else options
+        try:
+            return _reported(EventFile(self.items, settings, "ratings", options, catalogue=True), None)
+        except InputError as error:
+            if alone or not re.search("--(separator|table|header|no-header)", str(error)):
+                raise
+            raise InputError(
+                f"{error}\nFor that, load the catalogue alone: stream-lfm load --items FILE"
+            ) from None
 
 
 def file_options(*, items: bool = True) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -47,7 +47,7 @@ def load(call: Call, file: tuple[str, ...], no_retrain: bool, again: bool, files
                 files.open_ratings(file, settings, store.feedback, file_marks(store), store.event_types)
             )
         if files.items:
-            items = held.enter_context(files.open_items(settings))
+            items = held.enter_context(files.open_items(settings, alone=not file))
         store.attach(create=True)
         rating_batches = file_batches(store, ratings, again=again) if ratings else iter(())
         rows, described = (opened.good_rows if opened else 0 for opened in (ratings, items))

@@ -234,7 +234,7 @@ class FieldMapping:
         found = {
             name: value for name, path in self._paths.items() if (value := path.find(document)) is not None
         }
-        if not found:
+        if not found or (document.get("op") == "impression" and "user" in document):
             return [self.standard(document)]  # as `publish` and the HTTP API write it
         fields, op = document | found, document.get("op")
         if "type" not in self._paths:

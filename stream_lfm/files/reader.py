@@ -235,7 +235,8 @@ class EventFile:
         lines = "".join(f"  {line}\n" for line in bad.describe())
         return (
             f"{len(bad):,} of {total:,} rows are bad, so none was taken.\n{lines}It was read as "
-            f"{reading['format']}, with {columns}.\nIf that is wrong, see --columns and --separator."
+            f"{reading['format']}, with {columns}.\n"
+            f"If that is wrong, see {self._wanted.flag} and --separator."
         )
 
 

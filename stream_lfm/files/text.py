@@ -143,6 +143,7 @@ class JsonTable:
         paths = [*usable_paths(documents), *(p for p in paths if any(map(FieldPath(p).find, documents)))]
         if "op" in paths and {*paths} & {"user", "item"}:  # the first records may all be of an op with one id
             paths += [key for key in wanted.keys if find_name(key, paths) is None]
+        paths += wanted.keys if self._events else ()
         self.names = names = list(dict.fromkeys(paths))
         finder = ColumnFinder(wanted, names, lambda at: list(map(FieldPath(names[at]).find, documents[:300])))
         self.columns = {f: names.index(f) for f in ("user", "item")} if self._events else finder.by_name()

@@ -164,3 +164,13 @@ def test_stored_types_apply_to_a_later_file_and_load_back(run_cli, settings, tmp
     ]
     with Store.open(copy) as store:
         assert sorted(value for batch in current_ratings(store) for value in batch.value) == [3, 1 + 10 - 5]
+
+
+def test_a_catalogue_that_needs_a_flag_is_loaded_alone(run_cli, settings, tmp_path):
+    (tmp_path / "items.txt").write_text("id~title\n1~Heat\n")
+    refused = run_cli("load", "-", "--items", "items.txt", settings=settings, input=SMALL, code=1)
+    assert "--separator" in refused.stderr and "load --items FILE" in refused.stderr
+    assert (
+        run_cli.json("load", "--items", "items.txt", "--separator", "~", settings=settings)["catalogue_rows"]
+        == 1
+    )

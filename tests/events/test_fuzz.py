@@ -4,7 +4,9 @@ import random
 import numpy as np
 import pytest
 
+from stream_lfm.errors import InputError
 from stream_lfm.events.encoder import encode_batch
+from tests.files.reading import read, saved
 from tests.support.batches import decode, rows_of
 
 SEEDS = [
@@ -75,3 +77,57 @@ def test_every_record_is_accepted_or_rejected_on_its_own(feedback, settings):
     alone = [row for value in values[:600] for row in rows_of(decode([value], feedback, **settings))]
     assert alone == rows_of(batch)[: len(alone)]
     assert rows_of(decode(encode_batch(batch)[1], feedback, **settings)) == rows_of(batch)
+
+
+SHAPES = [
+    {
+        "op": "u",
+        "ts_ms": 1,
+        "before": {"user_id": 1, "sku": 2, "qty": 1},
+        "after": {"user_id": 1, "sku": 3, "qty": 2},
+    },
+    {"user_id": 1, "sku": 2, "score": 3, "type": "view", "__deleted": "true", "__op": "d"},
+    {"user": "u", "lines": [{"sku": 1, "n": 2}, {"sku": 1}], "event_id": "e", "type": "view", "quantity": 2},
+    {"op": "impression", "user": "u", "items": ["a", 1], "label": "x"},
+    {"op": "merge_users", "user": "u", "into": "v"},
+    {"op": "set_item", "item": "i", "attributes": {"a": 1, "b": ["c"]}},
+]
+
+
+def damaged(value, rng):
+    if rng.random() < 0.08:
+        return rng.choice(VALUES)
+    if isinstance(value, dict):
+        return {key: damaged(member, rng) for key, member in value.items()}
+    return [damaged(member, rng) for member in value] if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize("feedback", ["ratings", "implicit"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"record_format": "debezium"},
+        {"item_field": "lines.*.sku", "rating_field": "lines.*.n", "event_types": {"*": "2*quantity"}},
+    ],
+)
+def test_damaged_records_of_every_shape_are_accepted_or_rejected_whole(feedback, settings):
+    rng = random.Random(2)
+    values = [json.dumps(damaged(rng.choice(SHAPES), rng)).encode() for _ in range(3000)]
+    batch = decode(values, feedback, **settings)
+    rejected = [reject.position for reject in batch.rejects]
+    assert len(set(rejected)) == len(rejected) > 300 and len(batch) > 1000
+    assert set(rejected).isdisjoint(batch.position.tolist())
+    assert rows_of(decode(encode_batch(batch)[1], feedback, **settings)) == rows_of(batch)
+
+
+def test_damaged_json_files_are_read_or_refused(tmp_path):
+    rng, outcomes = random.Random(3), set()
+    for _ in range(400):
+        shapes = rng.sample(SHAPES, 2)
+        lines = [json.dumps(damaged(rng.choice(shapes), rng)) for _ in range(rng.randrange(1, 4))]
+        try:
+            read(saved(tmp_path, "\n".join(lines)), "implicit", catalogue=rng.random() < 0.2)
+            outcomes.add("read")
+        except InputError:
+            outcomes.add("refused")
+    assert outcomes == {"read", "refused"}

@@ -120,6 +120,11 @@ def test_a_list_of_items_is_accepted_or_rejected_whole():
     assert batch.rejects[1].raw == json.dumps(records[2]).encode()
 
 
+def test_an_impression_is_not_spread_by_a_path_into_items():
+    batch = decode([{"op": "impression", "user": "u", "items": ["a", "b"]}], item_field="items.*")
+    assert [row[1] for row in rows_of(batch)] == ["a", "b"]
+
+
 def test_two_lines_of_one_item_are_not_one_event_sent_twice():
     batch = decode([order(("a", 1), ("b", 1), ("a", 1), event_id="e")], "implicit", **LINES)
     assert batch.event_ids == {0: "e", 1: "e", 2: "e#2"}
