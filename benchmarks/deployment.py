@@ -109,7 +109,7 @@ class RatingsDeployment(Deployment):
         return self.folder / name
 
     def publish(self, events: Workload, batch: int | None = None) -> None:
-        """A worker never splits one of Kafka's record batches, so for `batch` they must divide it."""
+        """For `batch`, each run of a thousand events goes to one partition."""
         if batch is None:
             self.run("publish", self.write(events, "backlog.csv"))
             return

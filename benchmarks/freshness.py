@@ -89,13 +89,13 @@ def _lookups(lfm: Recommender) -> Watch:
 def _bare_round_trip(settings: Settings, sends: Iterator) -> np.ndarray:
     with Publisher(settings) as publisher, Topic(settings) as topic:
         publisher.send(*next(sends))
-        layout = topic.layout()
-        with closing(Reader(settings, layout)) as reader:
-            reader.seek(layout, dict.fromkeys(range(len(layout.partitions)), 0))
+        metadata = topic.metadata()
+        with closing(Reader(topic, metadata, 100_000)) as reader:
+            reader.seek(dict.fromkeys(metadata.partitions, 0))
 
             def watch():
                 reader.read(0.1)
-                return {layout.source(partition): at for partition, at in reader.positions.items()}
+                return {metadata.source(partition): at for partition, at in reader.positions.items()}
 
             _delays(publisher, sends, watch, lambda: time.sleep(3))  # warms the broker up
             return _delays(publisher, sends, watch, lambda: time.sleep(3))

@@ -248,7 +248,7 @@ class Recommender(Lookups):
                 self._updater.flush()
 
     def _publish_erasures(self, batch: EventBatch) -> EventBatch:
-        """Returns the batch to store, in which no event is older than Kafka's copies of those before it."""
+        """Returns the batch as arriving now, so that Kafka's copy of an erasure spares later events."""
         rows = np.flatnonzero(np.isin(batch.op, _PUBLISHED_OPS))
         if not len(rows):
             return batch
@@ -257,9 +257,8 @@ class Recommender(Lookups):
 
         self._publisher = self._publisher or Publisher(self.settings, self.settings.publish_timeout)
         self._publisher.send(*encode_batch(batch.take(rows)))
-        now = time.time_ns() // 1000
-        delay = now - batch.time[~batch.timed].min(initial=now)
-        return replace(batch, time=np.where(batch.timed, batch.time, batch.time + delay))
+        arrival = batch.arrival + (time.time_ns() // 1000 - batch.arrival.min())
+        return replace(batch, arrival=arrival, time=np.where(batch.timed, batch.time, arrival))
 
     def _read_events(self, events: Any) -> EventBatch:
         from stream_lfm.events.decoder import EventDecoder
