@@ -27,6 +27,8 @@ spec:
             - secretRef: { name: stream-lfm }
           env:
             - { name: STREAM_LFM_PORT, value: "8000" }
+            # Keeps serving while the Service learns that this pod is leaving.
+            - { name: STREAM_LFM_SHUTDOWN_DELAY, value: 10s }
           ports:
             - { name: http, containerPort: 8000 }
           startupProbe:
