@@ -106,7 +106,7 @@ class EventDecoder:
         return self._rules.check(draft, now_us + draft.ops_before(), lambda row: _as_bytes(listed[row]))
 
     def _events(self, value: bytes | None) -> Sequence[Fields]:
-        if not value and self._mapping.is_debezium:  # the tombstone that follows a delete
+        if self._mapping.is_debezium and value in (None, b"", b"null"):  # the tombstone that follows a delete
             return []
         return self._mapping.events(read_payload(value, self._registry))
 

@@ -226,7 +226,9 @@ class FieldMapping:
     def events(self, document: dict[str, Any]) -> Sequence[Fields]:
         """The events that a record holds: none, one or several."""
         # A flattened delete would pass for a rating, so its mark counts in any format.
-        if self.is_debezium or "__deleted" in document or "__op" in document:
+        if self.is_debezium or "__deleted" in (payload := _payload(document)) or "__op" in payload:
+            if document.keys() <= {"schema", "payload"} and document.get("payload") is None:  # a tombstone
+                return []
             if change := debezium_change(document):
                 return self._changed(document, *change)
             if self._takes_rows and "user" not in document and "item" not in document:
@@ -258,8 +260,8 @@ class FieldMapping:
             )
         old, new = self._row(record, before), self._row(record, after)
         ids = (old.get("user"), old.get("item"))
-        # Postgres fills the columns outside the replica identity with null, 0 or "".
-        if any(map(is_blank, ids)) or (ids == (0, 0) and not old.get("rating")):
+        # Postgres fills the columns outside the replica identity with null, zeros or "".
+        if any(map(is_blank, ids)) or not (old.get("rating") or any(str(text).strip("0-") for text in ids)):
             old = {}
         removal = {"op": "delete", "user": old.get("user"), "item": old.get("item"), "timestamp": when}
         if op == "d":

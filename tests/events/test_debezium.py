@@ -2,6 +2,7 @@ import json
 import shlex
 from collections import Counter
 from dataclasses import replace
+from uuid import UUID
 
 import pytest
 
@@ -47,7 +48,10 @@ def table(batch, adds_up=False):
 
 CREATED = change("c", None, row(1))
 HISTORIES = {
-    "delete and tombstone": ([CREATED, change("d", row(1), None), None], {}),
+    "delete and tombstone": (
+        [CREATED, change("d", row(1), None), None, {"schema": None, "payload": None}],
+        {},
+    ),
     "updates": ([CREATED, change("u", row(1), row(2)), change("u", row(2), row(3))], {("1", "7"): 3}),
     "update with no old row": ([CREATED, change("u", None, row(3))], {("1", "7"): 3}),
     "second snapshot": ([CREATED, change("r", None, row(1))], {("1", "7"): 1}),
@@ -94,6 +98,8 @@ FLAT = [
 def test_a_flattened_delete_is_never_a_rating():
     standard = [{"user": 1, "item": 7, "rating": 5, "__deleted": flag} for flag in ("false", "true")]
     assert table(decode(standard)) == {}
+    wrapped = [{"schema": {}, "payload": record} for record in FLAT]
+    assert table(decode(wrapped, user_field="payload.user_id")) == {("1", "8"): 4}
     assert table(decode(FLAT, user_field="user_id", item_field="movie_id")) == {("1", "8"): 4}
 
 
@@ -102,6 +108,7 @@ def test_a_flattened_delete_is_never_a_rating():
     [
         (change("d", row(0, 0, 0), None), "REPLICA IDENTITY FULL"),
         (change("d", {"id": 3, "user_id": None, "movie_id": None}, None), "REPLICA IDENTITY FULL"),
+        (change("d", row(0, str(UUID(int=0)), 0), None), "REPLICA IDENTITY FULL"),
         (change("d", None, None), "REPLICA IDENTITY FULL"),
         (change("c", None, row("AYag")), "decimal.handling.mode"),
         (change("c", None, row({"scale": 1, "value": "LQ=="})), "decimal.handling.mode"),
