@@ -1,7 +1,5 @@
 """A byte-per-factor copy of a table, which lets a top-n search rule rows out cheaply."""
 
-import copy
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,10 +12,11 @@ _BLOCK_ROWS = 8192
 class Sketch:
     """Row r has length `norms[r]`, and each of its factors is within half a step of `steps[r] * codes[r]`."""
 
-    def __init__(self, factors: int) -> None:
+    def __init__(self, factors: int, capacity: int = 0) -> None:
         self.codes = np.zeros((0, -(-factors // LANES) * LANES), np.int8)
         self.steps = np.zeros(0, np.float32)
         self.norms = np.zeros(0, np.float32)
+        self._grow(capacity)
 
     def put(self, numbers: NDArray[np.integer], rows: Floats) -> None:
         """Record the new values of these rows, growing to fit. Rows never put count as zeros."""
@@ -30,11 +29,6 @@ class Sketch:
             self.codes[chosen, : block.shape[1]] = np.rint(block / np.maximum(steps, 1e-300)[:, None])
             self.steps[chosen] = steps
             self.norms[chosen] = np.sqrt(np.einsum("ij,ij->i", block, block))
-
-    def copy(self) -> "Sketch":
-        clone = copy.copy(self)
-        clone._grow(len(self.norms))
-        return clone
 
     def _grow(self, capacity: int) -> None:
         count, width = self.codes.shape

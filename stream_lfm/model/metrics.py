@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.maths.solve import Floats
-from stream_lfm.model.params import Params
+from stream_lfm.model.params import Feedback, Params
 
 TOP = 10
 DISCOUNTS = 1 / np.log2(np.arange(TOP) + 2)
@@ -16,9 +16,15 @@ def ndcg(listed: NDArray[np.integer], relevant: NDArray[np.integer]) -> float:
     return float(DISCOUNTS[: len(hits)] @ hits / DISCOUNTS[: len(relevant)].sum())
 
 
+def relevant_from(values: Floats, feedback: Feedback) -> float:
+    """The lowest value whose item a list should have held: the median rating, or any positive total."""
+    if feedback == "ratings" and len(values):
+        return float(np.median(values))
+    return float(np.finfo(np.float32).tiny)
+
+
 def is_relevant(params: Params, values: Floats) -> NDArray[np.bool_]:
-    """Whether a list should have held the item: it was rated about the mean or above, or used at all."""
-    return values >= params.mean - 0.25 * params.scale if params.explicit else values > 0
+    return values >= params.relevant_from
 
 
 def standard_errors(differences: NDArray[np.floating]) -> float:

@@ -20,6 +20,9 @@ class Rows(NamedTuple):
     time: NDArray[np.int64]  # microseconds since 1970 of the pair's latest event
 
 
+Numbers = NDArray[np.integer]
+
+NEVER = np.iinfo(np.int64).max  # a time later than any entry's
 _SCATTER_NS = 10
 
 
@@ -46,6 +49,13 @@ def keep_entries(rows: Rows, kept: NDArray[np.bool_]) -> Rows:
 def history_of(rows: Rows, row: int) -> tuple[NDArray[np.int32], Floats, NDArray[np.int64]]:
     entries = slice(rows.indptr[row], rows.indptr[row + 1])
     return rows.other[entries], rows.value[entries], rows.time[entries]
+
+
+def other_counts(rows: Rows, other_count: int) -> NDArray[np.int64]:
+    """How many entries name each row of the other side."""
+    counts = np.zeros(other_count, np.int64)
+    _count(np.ascontiguousarray(rows.other), counts)
+    return counts
 
 
 def transpose(rows: Rows, other_count: int) -> Rows:

@@ -1,35 +1,42 @@
-"""A full training: describe the data, choose the ridges, alternate, then choose the blend."""
+"""A full training: describe the data, tune, alternate, count the links, then learn the blend."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from stream_lfm.maths.solve import Floats
-from stream_lfm.model.alternation import Alternating, Alternation
-from stream_lfm.model.corpus import Corpus, MemoryCorpus
-from stream_lfm.model.params import Feedback, Params
-from stream_lfm.model.rows import Rows
-from stream_lfm.model.scale import Scale, sampled_entries
-from stream_lfm.model.seeding import seeded_rows
-from stream_lfm.model.sides import heads_of
-from stream_lfm.model.table import ItemTable
-from stream_lfm.model.trending import timeline_of
-from stream_lfm.model.tune_blend import DEFAULT_MEMORY, LATEST_EVENTS, tune_blend
-from stream_lfm.model.tune_ridge import tune_ridges
+from stream_lfm.model.als import Alternating, Alternation, Corpus, MemoryCorpus
+from stream_lfm.model.blend import learn_blend
+from stream_lfm.model.content import NO_TERMS, Terms
+from stream_lfm.model.fold_in import heads_of
+from stream_lfm.model.metrics import relevant_from
+from stream_lfm.model.params import Feedback, Params, Scale, sampled_entries
+from stream_lfm.model.rows import NEVER, Rows
+from stream_lfm.model.table import Associations, ItemTable, associated
+from stream_lfm.model.trending import LATEST_EVENTS, timeline_of, wall_clock
+from stream_lfm.model.tuning import counted_seeds, tune
 from stream_lfm.settings.model import ModelSettings
 
 DEFAULT_FACTORS = 32
+DEFAULT_ITERATIONS = 10
+STARTING_TRENDING_WEIGHT = 0.1
+# Links are counted from the most recently active users: a fifth of all entries, within these bounds.
+LEAST_LINKED, MOST_LINKED = 2_000_000, 30_000_000
+LONGEST_LINKED = 50_000  # entries of one user; a longer history is a bot's
 
 Solver = TypeVar("Solver", bound=Alternating)
+Step = dict[str, Any]  # iteration, head, loss, rmse
 
 
 class Trained(NamedTuple):
     params: Params
     user_rows: Floats
     item_rows: Floats
-    history: list[dict[str, Any]]  # iteration, head, loss, rmse
+    history: list[Step]
+    associations: Associations
 
 
 def train(
@@ -38,13 +45,16 @@ def train(
     feedback: Feedback,
     settings: ModelSettings,
     previous: ItemTable | None = None,
-    on_iteration: Callable[[dict[str, Any]], object] | None = None,
+    on_iteration: Callable[[Step], object] | None = None,
     on_solved: Callable[[Alternation], object] | None = None,
+    terms: Terms = NO_TERMS,
 ) -> Trained:
     """Train on ratings given by user, starting from the `previous` rows of the same item numbers."""
     corpus = MemoryCorpus(ratings, item_count)
-    params, alternation, history = train_corpus(corpus, feedback, settings, previous, on_iteration, on_solved)
-    return Trained(params, alternation.user_rows, alternation.summarised_items(params), history)
+    table, alternation, history = train_corpus(
+        corpus, feedback, settings, previous, on_iteration, on_solved, terms
+    )
+    return Trained(table.params, alternation.user_rows, table.rows, history, table.associations)
 
 
 def train_corpus(
@@ -52,62 +62,82 @@ def train_corpus(
     feedback: Feedback,
     settings: ModelSettings,
     previous: ItemTable | None,
-    on_iteration: Callable[[dict[str, Any]], object] | None,
+    on_iteration: Callable[[Step], object] | None,
     on_solved: Callable[[Solver], object] | None = None,
-) -> tuple[Params, Solver, list[dict[str, Any]]]:
-    """The training that every engine runs. The rows stay with the alternation.
+    terms: Terms = NO_TERMS,
+) -> tuple[ItemTable, Solver, list[Step]]:
+    """The training that every engine runs. The table has all of the model but the users' rows.
 
-    `on_solved` is called once the users' rows are final, which is before the blend is chosen.
+    `on_solved` is called once those are final, which is before the blend is learned.
     """
-    factors = settings.factors or (previous.params.factors if previous else DEFAULT_FACTORS)
-    latest = corpus.latest(LATEST_EVENTS)
-    params = describe(corpus, feedback, factors, settings)
-    params = replace(params, timeline=timeline_of(latest.time, DEFAULT_MEMORY))
-    params = tune_ridges(params, corpus, settings.regularisation)
+    # Events dated ahead must not become the present, unless that is where most of the data lies.
+    now, last_times = wall_clock(), corpus.last_times[corpus.counts > 0]
+    latest = corpus.latest(LATEST_EVENTS, now if 2 * np.sum(last_times <= now) > len(last_times) else NEVER)
+    params = replace(describe(corpus, feedback, settings), timeline=timeline_of(latest.time))
+    params = tune(params, corpus, settings.regularisation)
 
-    alternation = corpus.alternation(params, starting_rows(params, len(corpus.rated), previous))
-    heads, history = heads_of(params), []
-    for iteration in range(1, settings.iterations + 1):
-        rough = 1 < iteration < settings.iterations
+    alternation = corpus.alternation(params, starting_rows(params, corpus.item_counts, previous))
+    heads, history, iterations = heads_of(params), [], settings.iterations or DEFAULT_ITERATIONS
+    for iteration in range(1, iterations + 1):
+        rough = 1 < iteration < iterations
         alternation.solve_users(params, heads, rough)
         alternation.solve_items(params, heads, rough)
         for head in heads:
             history.append({"iteration": iteration, "head": head, **alternation.fit(params, head)._asdict()})
             if on_iteration:
                 on_iteration(history[-1])
-    user_gram = tuple(alternation.user_gram.astype(np.float32).ravel().tolist())
-    params = replace(params, user_gram=user_gram, user_count=alternation.user_count)
+    gram, core_size = alternation.user_core
+    params = replace(
+        params,
+        user_gram=tuple(gram.astype(np.float32).ravel().tolist()),
+        user_count=len(last_times),
+        core_users=core_size / max(len(last_times), 1),
+    )
     if on_solved:
         on_solved(alternation)
 
-    return tune_blend(params, corpus, alternation, latest, settings.trending_weight), alternation, history
+    sample = corpus.users(_linked_users(corpus))
+    params = learn_blend(params, corpus, alternation, sample, latest, terms)
+    if not params.blend and params.trending_weight is None:
+        params = replace(params, trending_weight=STARTING_TRENDING_WEIGHT)
+    return associated(params, alternation.summarised_items(params), sample, terms), alternation, history
 
 
-def describe(corpus: Corpus, feedback: Feedback, factors: int, settings: ModelSettings) -> Params:
+def describe(corpus: Corpus, feedback: Feedback, settings: ModelSettings) -> Params:
     """The parameters that come from the settings and plain statistics."""
-    counts = corpus.counts[corpus.counts > 0]
-    values = corpus.values(sampled_entries(int(counts.sum())))
+    values = corpus.values(sampled_entries(int(corpus.counts.sum())))
     # A geometric mean over entries, in which no one user counts for more than a hundredth of them.
+    counts = corpus.counts[corpus.counts > 1]
     shares = np.minimum(counts, counts.sum() / 100)
     return Params(
         feedback,
-        factors,
+        settings.factors or DEFAULT_FACTORS,
         Scale.of_ratings(values) if feedback == "ratings" else Scale.of_totals(values),
+        trending_weight=settings.trending_weight,
         usual_history=float(np.exp(np.average(np.log(counts), weights=shares))) if len(counts) else 1.0,
         half_life=settings.half_life,
         max_age=settings.max_age,
+        relevant_from=relevant_from(values, feedback),
     )
 
 
-def starting_rows(params: Params, item_count: int, previous: ItemTable | None) -> Floats:
+def starting_rows(params: Params, item_counts: NDArray[np.int64], previous: ItemTable | None) -> Floats:
     """The previous rows plus a little noise, from which factors that had died out can grow again."""
-    rows = seeded_rows(params, np.arange(item_count))
+    rows = counted_seeds(params, item_counts)
     if previous is not None and previous.params.feedback == params.feedback:
-        old, count = previous.params, min(item_count, previous.size)
+        old, count = previous.params, min(len(rows), previous.size)
         kept = np.nan_to_num(previous.rows[:count], nan=0, posinf=0, neginf=0)
         shared = min(params.factors, old.factors)
         rows[:count, :shared] += kept[:, :shared]
         if params.explicit:
             rows[:count, params.rating][:, : shared - 1] += kept[:, old.rating][:, : shared - 1]
             rows[:count, params.bias] = kept[:, old.bias]
+        rows[item_counts == 0] = 0
     return rows
+
+
+def _linked_users(corpus: Corpus) -> NDArray[np.int64]:
+    counts = corpus.counts
+    users = np.flatnonzero((counts > 1) & (counts <= LONGEST_LINKED))
+    users = users[np.argsort(-corpus.last_times[users], kind="stable")]
+    return np.sort(users[np.cumsum(counts[users]) <= np.clip(counts.sum() // 5, LEAST_LINKED, MOST_LINKED)])

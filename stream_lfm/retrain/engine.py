@@ -37,5 +37,6 @@ class Built(NamedTuple):
     users: TrainedUsers
 
 
-# Trains on the store's ratings and saves every row, stamped with a version no newer than it read.
+# Trains on the store's ratings and saves the associations and every row, each stamped with a version no
+# newer than it read.
 Engine = Callable[[Job], Built]

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.errors import StreamLfmError
-from stream_lfm.model.alternation import Alternation
-from stream_lfm.model.rows import Rows, offsets
+from stream_lfm.model.als import Alternation
+from stream_lfm.model.rows import Rows, offsets, other_counts
 from stream_lfm.model.train import train
 from stream_lfm.retrain.engine import Built, Job, TrainedUsers
 from stream_lfm.store.factors import FactorRows
 from stream_lfm.store.histories import History
+from stream_lfm.store.item_cache import catalog_terms, save_associations
 from stream_lfm.store.key_index import KeyIndex
 from stream_lfm.store.layout import Keys, Shard, Side
 from stream_lfm.store.read_ahead import read_ahead
@@ -23,7 +24,7 @@ from stream_lfm.update.solver import FoldInSolver
 
 
 def survey_items(job: Job) -> tuple[KeyIndex, NDArray[np.int64], NDArray[np.int64]]:
-    """The items, numbered as in the live mirror, with each one's version and size.
+    """The items, numbered as in the live item cache, with each one's version and size.
 
     Call it before reading the ratings, so that an item rated meanwhile counts as stale.
     """
@@ -57,20 +58,20 @@ def train_locally(job: Job) -> Built:
         rows = FactorRows(users.keys, users.versions, np.diff(ratings.indptr), solved.user_rows)
         saving.append(thread.submit(store.factors.save, job.generation, Side.USER, rows, users.latest))
 
-    previous = job.live.table if job.live else None
+    previous, terms = job.live.table if job.live else None, catalog_terms(store, items)
     saving: list[Future[None]] = []
-    with ThreadPoolExecutor(1, thread_name_prefix="save") as thread:  # choosing the blend leaves a core free
+    with ThreadPoolExecutor(1, thread_name_prefix="save") as thread:  # learning the blend leaves a core free
         trained = train(
-            ratings, len(items), store.feedback, job.settings, previous, job.on_iteration, save_users
+            ratings, len(items), store.feedback, job.settings, previous, job.on_iteration, save_users, terms
         )
     saving[0].result()
 
     item_versions = np.pad(item_versions, (0, len(items) - len(item_versions)), constant_values=1)
-    item_counts = np.zeros(len(items), np.int64)
-    np.add.at(item_counts, ratings.other, 1)
+    item_counts = other_counts(ratings, len(items))
     store.factors.save(
         job.generation, Side.ITEM, FactorRows(items.keys, item_versions, item_counts, trained.item_rows)
     )
+    save_associations(store, job.generation, items.keys, trained.associations)
     return Built(trained.params, trained.history, users)
 
 

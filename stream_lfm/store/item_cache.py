@@ -1,10 +1,15 @@
 """One generation's item rows in memory, kept current through the change feed."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_lfm.model.content import NO_TERMS, TermFactors, Terms, terms_of
+from stream_lfm.model.links import Lists
 from stream_lfm.model.rows import Rows
-from stream_lfm.model.table import ItemTable
+from stream_lfm.model.table import Associations, ItemTable
+from stream_lfm.store.catalog import unpack_columns
 from stream_lfm.store.factors import FactorRows
 from stream_lfm.store.feed import NO_KEYS, Changes, FeedHead
 from stream_lfm.store.generations import Generation
@@ -19,10 +24,35 @@ def as_rows(entries: Entries, numbers: NDArray[np.int32]) -> Rows:
     return Rows(entries.indptr, numbers, entries.value.astype(np.float32), entries.time)
 
 
-class ItemFactorCache:
-    """Not thread-safe. Row numbers are this mirror's own; `index` maps them to keys."""
+def catalog_terms(store: Store, items: KeyIndex) -> Terms:
+    """The terms of these items' titles and tags."""
+    pieces = []
+    for keys, listings in store.catalog.scan():
+        numbers = items.find(keys)
+        known = np.flatnonzero(numbers >= 0)
+        titles, tags, _ = unpack_columns([listings[place] for place in known.tolist()])
+        pieces.append((numbers[known], terms_of(numbers[known], titles, tags)))
+    return NO_TERMS.replaced(pieces, len(items))
 
-    def __init__(self, store: Store, generation: Generation) -> None:
+
+def save_associations(store: Store, generation: str, keys: Keys, associations: Associations) -> None:
+    """`keys` are those of the item numbers in the links."""
+    arrays = {"keys": keys}
+    for kind, lists in associations.links.items():
+        halved = lists._replace(values=lists.values.astype(np.float16))
+        arrays |= {f"{kind}.{part}": array for part, array in halved._asdict().items()}
+    if associations.term_factors:
+        arrays |= {f"terms.{part}": array for part, array in associations.term_factors._asdict().items()}
+    store.generations.save_arrays(generation, arrays)
+
+
+class ItemFactorCache:
+    """Not thread-safe. Row numbers are this cache's own; `index` maps them to keys.
+
+    Only a cache for `serving` holds the links and the terms' factors, which solves do not need.
+    """
+
+    def __init__(self, store: Store, generation: Generation, serving: bool = False) -> None:
         self._store = store
         self.generation = generation
         self.table = ItemTable(generation.params)
@@ -32,14 +62,34 @@ class ItemFactorCache:
         pieces = [rows.take(rows.counts > 0) for rows in stored]
         # Each Redis scans in its own order; numbering by key makes a warm start reproducible.
         self.index.add(np.sort(np.concatenate([NO_KEYS, *(rows.keys for rows in pieces)])))
+        self.table.grow(len(self.index))
         while pieces:
             self.put(pieces.pop())
+        if serving:
+            self.table.associate(self.read_associations())
 
     @classmethod
-    def load(cls, store: Store) -> "ItemFactorCache | None":
+    def load(cls, store: Store, serving: bool = False) -> "ItemFactorCache | None":
         """The live generation, if there is one."""
         generation = store.generations.live()
-        return cls(store, generation) if generation else None
+        return cls(store, generation, serving) if generation else None
+
+    def read_associations(self) -> Associations:
+        """A generation of format 1 has none, and ranks without them."""
+        arrays = self._store.generations.load_arrays(self.generation.id)
+
+        def parts(name: str, fields: tuple[str, ...]) -> list[NDArray[Any]]:
+            names = [f"{name}.{field}" for field in fields]
+            return [arrays[one] for one in names] if arrays.keys() >= {"keys", *names} else []
+
+        numbers = self.numbers(arrays.get("keys", NO_KEYS))
+        links = {
+            kind: Lists(found[0], found[1], found[2].astype(np.float32)).renumbered(numbers)
+            for kind in {name.partition(".")[0] for name in arrays}
+            if (found := parts(kind, Lists._fields))
+        }
+        terms = parts("terms", TermFactors._fields)
+        return Associations(links, TermFactors(*terms) if terms else None)
 
     def numbers(self, keys: Keys) -> NDArray[np.int32]:
         """Items' rows in `table`. One that has not been solved yet gets a seeded row, in no list."""
@@ -60,7 +110,7 @@ class ItemFactorCache:
             self.table.reserve(numbers[~rated], rows.keys[~rated])
 
     def follow(self, head: FeedHead, reader: str = "") -> Changes | None:
-        """Catch up with `head`, but for what `reader` wrote itself. None means: load a new mirror."""
+        """Catch up with `head`, but for what `reader` wrote itself. None means: load a new cache."""
         if head.generation != self.generation.id:
             return None
         if head.position == self.position:

@@ -26,7 +26,7 @@ def test_any_changes_leave_the_table_as_if_built_at_once(model, monkeypatch, ske
         fresh = ItemTable(model.params, table.rows)
         assert table.live[numbers[:4]].all() and not table.live[numbers[4]]
         assert table.live_count == fresh.live_count == table.live.sum()
-        np.testing.assert_allclose(table.gram, fresh.gram, atol=1e-4)
+        np.testing.assert_allclose(table.core.gram, fresh.core.gram, atol=1e-4)
         np.testing.assert_allclose(
             UserScorer(table, *history).top(5)[1], UserScorer(fresh, *history).top(5)[1], atol=1e-4
         )
@@ -43,11 +43,15 @@ def test_reserved_and_removed_items_are_in_no_list(model):
 
 
 def test_a_copy_is_independent(model):
-    gram, trend = model.table.gram.copy(), model.table.trend.copy()
+    gram, trend = model.table.core.gram.copy(), model.table.trend.copy()
     clone = model.table.copy()
     clone.remove(np.arange(50))
     assert clone.trend[:50].sum() == 0
-    assert model.table.live.all() and (model.table.gram == gram).all() and (model.table.trend == trend).all()
+    assert (
+        model.table.live.all()
+        and (model.table.core.gram == gram).all()
+        and (model.table.trend == trend).all()
+    )
 
 
 def test_a_large_table_keeps_its_trending_for_a_while(model, monkeypatch):

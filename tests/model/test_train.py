@@ -100,7 +100,7 @@ def test_one_wild_rating_leaves_other_users_alone(users):
 def test_a_warm_start_from_one_rating_learns_everything(factors):
     previous = model_of(log_of([(0, 0, 5)]), factors=16).table
     model = model_of(grouped_log(), previous=previous, factors=factors)
-    assert model.params.factors == (factors or 16)
+    assert model.params.factors == (factors or 32)
     assert np.mean([item % 4 == user % 4 for user in range(50) for item in model.top(user, 5)]) > 0.95
 
 

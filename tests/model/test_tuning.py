@@ -1,6 +1,6 @@
 import numpy as np
 
-from stream_lfm.model.tune_ridge import standard_strengths
+from stream_lfm.model.tuning import standard_strengths
 from tests.support.tastes import grouped_log, log_of, model_of
 
 

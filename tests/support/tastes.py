@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_lfm.evaluate.dataset import Dataset, Log
-from stream_lfm.evaluate.histories import by_user, folded
+from stream_lfm.evaluate.dataset import Dataset, Log, by_user, merged
+from stream_lfm.model.content import terms_of
 from stream_lfm.model.rows import Rows, history_of
 from stream_lfm.model.scorer import UserScorer
 from stream_lfm.model.table import ItemTable
@@ -59,8 +59,12 @@ class Model(NamedTuple):
         return self.taste(user).top(n, exclude=history_of(self.rows, user)[0])[0].tolist()
 
 
-def model_of(log, feedback="ratings", previous=None, **settings):
+def model_of(log, feedback="ratings", previous=None, titles=(), **settings):
     dataset = dataset_of(log, feedback)
-    rows = by_user(folded(log, dataset), len(dataset.user_ids))
-    trained = train(rows, len(dataset.item_ids), feedback, ModelSettings(**settings), previous)
-    return Model(rows, trained, ItemTable(trained.params, trained.item_rows))
+    rows = by_user(merged(log, dataset), len(dataset.user_ids))
+    items = max(len(dataset.item_ids), len(titles))
+    terms = terms_of(np.arange(len(titles)), titles, [()] * len(titles))
+    trained = train(rows, items, feedback, ModelSettings(**settings), previous, terms=terms)
+    table = ItemTable(trained.params, trained.item_rows, trained.associations)
+    table.put_terms(np.arange(items), terms)
+    return Model(rows, trained, table)

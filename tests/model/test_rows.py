@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from stream_lfm.model.corpus import latest_places
+from stream_lfm.model.als import latest_places
 from stream_lfm.model.rows import Rows, transpose
 
 
