@@ -1,6 +1,7 @@
 """ALS with one Spark job for each half-iteration."""
 
 import copy
+import operator
 from functools import partial, reduce
 from typing import NamedTuple, Self
 
@@ -9,12 +10,11 @@ from numpy.typing import NDArray
 from pyspark import RDD
 
 from stream_lfm.maths.loss import Fit
-from stream_lfm.maths.solve import Floats, gram_of
-from stream_lfm.model.alternation import Gram, whole_fit
+from stream_lfm.maths.solve import Floats
+from stream_lfm.model.als import whole_fit
+from stream_lfm.model.fold_in import Core, HeadName, Heads, TrainingSide, entry_weights, heads_of
 from stream_lfm.model.params import COUNT, Params
-from stream_lfm.model.sides import HeadName, Heads, TrainingSide, heads_of, objective_of
 from stream_lfm.model.trending import summarise_items
-from stream_lfm.model.weights import entry_weights
 from stream_lfm.spark.blocks import Block
 from stream_lfm.spark.cluster import SparkJobs
 from stream_lfm.spark.tables import RowPlacement, Table, table_of, with_rows
@@ -28,14 +28,13 @@ class _Half(NamedTuple):
     rough: bool
     cut: int | None
     of_items: bool
-    other_gram: Gram
-    other_count: int
+    other: Core
 
 
 class _Totals(NamedTuple):
     """By head. Those of blocks add up."""
 
-    grams: dict[HeadName, Gram]
+    cores: dict[HeadName, Core]
     sums: dict[HeadName, NDArray[np.float64]]  # see `TrainingSide.entry_sums`; items only
 
 
@@ -43,14 +42,13 @@ class BlockFactors(NamedTuple):
     """One side's current rows."""
 
     layout: RowPlacement
-    rated: int  # rows with entries
     table: Table
     totals: _Totals
     held: Table = None  # what to let go of once the rows are replaced
 
 
 class SparkAlternation:
-    """A `model.alternation.Alternating`."""
+    """A `model.als.Alternating`."""
 
     def __init__(
         self,
@@ -60,33 +58,28 @@ class SparkAlternation:
         params: Params,
         item_rows: Floats,
         counts: NDArray[np.int64],
-        rated: NDArray[np.bool_],
     ) -> None:
         self._cluster = cluster
         self._entry_count = int(counts.sum())
         self._cut: int | None = None
-        self.user_count = int(np.count_nonzero(counts))
-        self.user_gram = np.zeros((params.factors, params.factors))
-        item_rows[~rated] = 0
         start = table_of(cluster, items, item_rows)
-        self.users = BlockFactors(users, self.user_count, None, _Totals({}, {}))
-        self.items = BlockFactors(
-            items, int(rated.sum()), start, _Totals(_grams(params, item_rows), {}), start
-        )
+        self.users = BlockFactors(users, None, _Totals({}, {}))
+        self.items = BlockFactors(items, start, _Totals(_cores(params, item_rows), {}), start)
+
+    @property
+    def user_core(self) -> Core:
+        return self.users.totals.cores["ranking"]
 
     def solve_users(self, params: Params, heads: Heads, rough: bool = False) -> None:
-        half = _Half(
-            params, heads, rough, self._cut, False, self.items.totals.grams["ranking"], self.items.rated
-        )
+        half = _Half(params, heads, rough, self._cut, False, self.items.totals.cores["ranking"])
         self.users = self._solve(half, self.users, self.items)
-        self.user_gram = self.users.totals.grams["ranking"]
 
     def solve_items(self, params: Params, heads: Heads, rough: bool = False) -> None:
-        half = _Half(params, heads, rough, self._cut, True, self.user_gram, self.user_count)
+        half = _Half(params, heads, rough, self._cut, True, self.user_core)
         self.items = self._solve(half, self.items, self.users)
 
     def fit(self, params: Params, head: HeadName) -> Fit:
-        users, items = ((side.totals.grams[head], side.rated) for side in (self.users, self.items))
+        users, items = (side.totals.cores[head] for side in (self.users, self.items))
         loss, squared_error = self.items.totals.sums[head].tolist()
         return whole_fit(params, head, (loss, squared_error), self._entry_count, users, items)
 
@@ -97,10 +90,11 @@ class SparkAlternation:
         return clone
 
     def summarised_items(self, params: Params) -> Floats:
-        work, items = partial(_summarise_block, params), self.items
-        return np.concatenate(
-            with_rows(self._cluster, work, items.layout.blocks, items.table, params.width).values().collect()
+        work, items, users = partial(_summarise_block, params), self.items, self.users
+        blocks = with_rows(
+            self._cluster, work, items.layout.blocks, items.table, params.width, users.layout, users.table
         )
+        return np.concatenate(blocks.values().collect())
 
     def _solve(self, half: _Half, own: BlockFactors, other: BlockFactors) -> BlockFactors:
         cluster, work = self._cluster, partial(_solve_block, half)
@@ -116,7 +110,7 @@ class SparkAlternation:
             table = solved.mapValues(lambda result: result[0])
             total = solved.map(lambda pair: pair[1][1]).treeReduce(_added)
         self._release(own.held)
-        return BlockFactors(own.layout, own.rated, table, total, held)
+        return BlockFactors(own.layout, table, total, held)
 
     def _release(self, held: Table) -> None:
         if isinstance(held, RDD):
@@ -132,23 +126,25 @@ def _solve_block(half: _Half, block: Block, rows: Floats, others: Floats) -> tup
     if half.of_items:
         side = TrainingSide.of_items(params, block.rows, others[:, COUNT])
     else:
-        side = TrainingSide.of_users(params, block.rows)
+        side = TrainingSide.of_users(params, block.rows, others[:, COUNT])
         rows[:, COUNT] = np.diff(block.rows.indptr)
     side = side.without_later(half.cut)
-    side.solve(params, half.heads, others, half.other_gram, half.other_count, rows, half.rough)
+    side.solve(params, half.heads, others, half.other, rows, half.rough)
     measured = half.heads if half.of_items and half.cut is None else ()
     sums = {head: np.array(side.entry_sums(params, head, rows, others)) for head in measured}
-    return rows, _Totals(_grams(params, rows), sums)
+    return rows, _Totals(_cores(params, rows), sums)
 
 
-def _summarise_block(params: Params, block: Block, rows: Floats, _: Floats) -> Floats:
-    summarise_items(params, block.rows, entry_weights(params, block.rows.value, block.rows.time), rows)
+def _summarise_block(params: Params, block: Block, rows: Floats, users: Floats) -> Floats:
+    weights = entry_weights(params, block.rows.value, block.rows.time)
+    summarise_items(params, block.rows, weights, users[:, COUNT], rows)
     return rows
 
 
-def _grams(params: Params, rows: Floats) -> dict[HeadName, Gram]:
-    return {head: gram_of(rows[:, objective_of(params, head)[1]]) for head in heads_of(params)}
+def _cores(params: Params, rows: Floats) -> dict[HeadName, Core]:
+    return {head: Core.of(params, rows, head) for head in heads_of(params)}
 
 
 def _added(one: _Totals, other: _Totals) -> _Totals:
-    return _Totals(*({head: a[head] + b[head] for head in a} for a, b in zip(one, other, strict=True)))
+    cores = {head: Core(*map(operator.add, core, other.cores[head])) for head, core in one.cores.items()}
+    return _Totals(cores, {head: sums + other.sums[head] for head, sums in one.sums.items()})

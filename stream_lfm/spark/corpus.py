@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pyspark import RDD
 
 from stream_lfm.maths.solve import Floats
-from stream_lfm.model.corpus import Events, latest_events, latest_places
+from stream_lfm.model.als import LatestEntries, latest_events, latest_places
 from stream_lfm.model.params import Params
 from stream_lfm.model.rows import Rows, offsets, take_rows
 from stream_lfm.spark.alternation import SparkAlternation
@@ -23,7 +23,7 @@ from stream_lfm.store.layout import Keys
 
 
 class SparkCorpus:
-    """A `model.corpus.Corpus`."""
+    """A `model.als.Corpus`."""
 
     def __init__(self, cluster: SparkJobs, target: Target, plan: Plan, broadcast_bytes: int) -> None:
         self._cluster, self._broadcast_bytes = cluster, broadcast_bytes
@@ -44,7 +44,6 @@ class SparkCorpus:
 
         self.counts, self.last_times = np.hstack(self._users.values().map(_census).collect())
         self.item_counts = np.hstack(self._items.values().map(_census).collect())[0]
-        self.rated = self.item_counts > 0
 
     def users(self, numbers: NDArray[np.int64]) -> Rows:
         def histories(block: Block, places: NDArray[np.int64]) -> Rows:
@@ -61,9 +60,9 @@ class SparkCorpus:
         bounds = offsets(self.counts)[self._user_bounds].tolist()
         return np.concatenate([np.zeros(0, np.float32), *self._ask(values, np.sort(entries), bounds)])
 
-    def latest(self, count: int) -> Events:
-        def latest(block: Block) -> Events:
-            events = latest_events(block.rows, count)
+    def latest(self, count: int, until: int) -> LatestEntries:
+        def latest(block: Block) -> LatestEntries:
+            events = latest_events(block.rows, count, until)
             return events._replace(
                 user=block.numbers[events.user].astype(np.int64), item=block.needs[events.item]
             )
@@ -80,7 +79,7 @@ class SparkCorpus:
 
         users = layout(self._users, self._user_bounds, self._items)
         items = layout(self._items, self._item_bounds, self._users)
-        return SparkAlternation(cluster, users, items, params, item_rows, self.counts, self.rated)
+        return SparkAlternation(cluster, users, items, params, item_rows, self.counts)
 
     def _ask(
         self, answer: Callable[[Block, NDArray[np.int64]], Any], wanted: NDArray[np.int64], bounds: list[int]
@@ -98,8 +97,10 @@ def _census(block: Block) -> NDArray[np.int64]:
     return np.stack([np.diff(indptr), last])
 
 
-def _latest_of_both(count: int, one: Events, other: Events) -> Events:
-    both = Events._make(np.append(getattr(one, name), getattr(other, name)) for name in Events._fields)
+def _latest_of_both(count: int, one: LatestEntries, other: LatestEntries) -> LatestEntries:
+    both = LatestEntries._make(
+        np.append(getattr(one, name), getattr(other, name)) for name in LatestEntries._fields
+    )
     order = np.lexsort((both.place, both.user))
     kept = order[latest_places(both.time[order], count)]
-    return Events._make(column[kept] for column in both)
+    return LatestEntries._make(column[kept] for column in both)

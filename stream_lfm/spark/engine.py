@@ -20,6 +20,8 @@ from stream_lfm.spark.session import explained
 from stream_lfm.spark.tables import RowPlacement, Table, table_of
 from stream_lfm.spark.target import Target
 from stream_lfm.store.factors import FactorRows
+from stream_lfm.store.item_cache import catalog_terms, save_associations
+from stream_lfm.store.key_index import KeyIndex
 from stream_lfm.store.layout import Side
 
 # Each task allocates the same large arrays; glibc would hand them back, to be faulted in anew.
@@ -40,11 +42,16 @@ class SparkEngine:
             with closing(SparkJobs(context, len(plan.users.bounds) - 1)) as cluster:
                 corpus = SparkCorpus(cluster, target, plan, settings.spark_broadcast_mb * 2**20)
                 previous = job.live.table if job.live else None
-                params, trained, history = train_corpus(
-                    corpus, job.store.feedback, job.settings, previous, job.on_iteration
+                index = KeyIndex()
+                index.add(plan.items.keys)
+                terms = catalog_terms(job.store, index)
+                table, trained, history = train_corpus(
+                    corpus, job.store.feedback, job.settings, previous, job.on_iteration, terms=terms
                 )
+                params = table.params
+                save_associations(job.store, job.generation, plan.items.keys, table.associations)
                 users, items = trained.users.layout, trained.items.layout
-                item_rows = table_of(cluster, items, trained.summarised_items(params))
+                item_rows = table_of(cluster, items, table.rows)
                 user_stamps = _stamps(plan.users, corpus.counts, corpus.last_times)
                 item_stamps = _stamps(plan.items, corpus.item_counts, np.zeros_like(corpus.item_counts))
                 _save(cluster, target, Side.USER, users, trained.users.table, user_stamps)
