@@ -167,7 +167,7 @@ def retrain(call: Call, every: float | None, engine: str, force: bool, unset: tu
 
     if every is None:
         with Store.open(call.settings, create=False) as store:
-            if not store.factors.has_ratings():
+            if not store.histories.any():
                 nothing = f"Namespace {call.settings.namespace!r} has nothing to train on yet."
                 call.result({"generation": None, "ratings": 0}, lambda: note(nothing))
                 return

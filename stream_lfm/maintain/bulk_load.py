@@ -10,8 +10,8 @@ from stream_lfm.events.batch import EventBatch, Reject, Span
 from stream_lfm.retrain.engine import OnIteration
 from stream_lfm.retrain.run import retrain
 from stream_lfm.settings import Settings
-from stream_lfm.store.event_writer import KeyedEvents
 from stream_lfm.store.generations import Generation
+from stream_lfm.store.keyed_events import KeyedEvents
 from stream_lfm.store.layout import Side
 from stream_lfm.store.read_ahead import read_ahead
 from stream_lfm.store.store import Store
@@ -20,10 +20,7 @@ from stream_lfm.update.solver import FoldInSolver
 
 log = logging.getLogger(__name__)
 
-# One write's limits: on this process's memory, and on how long one shard's script holds Redis.
-_EVENTS_PER_WRITE = 3_000_000
-_EVENTS_PER_SCRIPT = 750_000
-_ROWS_PER_SCRIPT = 400_000
+_EVENTS_PER_WRITE = 3_000_000  # bounds this process's memory; the writer bounds each script
 
 
 class Loaded(NamedTuple):
@@ -44,40 +41,32 @@ def load_batches(
     solver = FoldInSolver(store)
     offered, applied, rejects, generation = 0, 0, [], None
     with dirty(solver):
-        for events in read_ahead(
-            KeyedEvents([batch]) for batch in _joined(batches, len(store.layout.shards))
-        ):
-            written = store.event_writer.write(events, solver.writer)
+        for events in read_ahead(KeyedEvents([batch]) for batch in _joined(batches)):
+            written = store.event_writer.write(events, solver.writer, bulk=True)
             offered += len(events.op)
             applied += len(written.rows)
             rejects += written.rejects
-        store.erasure.erase_forgotten()
-        if train and store.factors.has_ratings():
+        store.erasure.finish(after_loss=True)  # a restored merge may be half done
+        if train and store.histories.any():
             for shard in store.layout.shards:
                 store.histories.compact(Side.ITEM, shard)  # training compacts the users
             try:
                 generation = retrain(store, settings, on_iteration)
             except RetrainRefusedError as error:
-                log.warning("The ratings are loaded, but %s.", error)
+                log.warning("The events are loaded, but %s.", error)
         recover(solver)
     return Loaded(applied, offered - applied - len(rejects), rejects, generation)
 
 
-def _joined(batches: Iterable[EventBatch], shards: int) -> Iterator[EventBatch]:
+def _joined(batches: Iterable[EventBatch]) -> Iterator[EventBatch]:
     """Runs of batches that follow one another, as one: Redis's work goes by rows touched, not by events."""
-    most_events = min(_EVENTS_PER_WRITE, _EVENTS_PER_SCRIPT * shards)
     run: list[EventBatch] = []
-    users: set[str] = set()
-    items: set[str] = set()
     for batch in batches:
-        rows = (len(users) + len(batch.user_ids)) // shards + len(items) + len(batch.item_ids)
-        fits = sum(map(len, run)) + len(batch) <= most_events and rows <= _ROWS_PER_SCRIPT
+        fits = sum(map(len, run)) + len(batch) <= _EVENTS_PER_WRITE
         if run and not (fits and _continues(run[-1].span, batch.span)):
             yield _join(run)
-            run, users, items = [], set(), set()
+            run = []
         run.append(batch)
-        users.update(batch.user_ids)
-        items.update(batch.item_ids)
     if run:
         yield _join(run)
 

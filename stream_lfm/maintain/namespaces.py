@@ -5,7 +5,7 @@ from contextlib import closing
 import msgspec
 
 from stream_lfm.errors import StreamLfmError, UnavailableError
-from stream_lfm.settings.store import StoreSettings
+from stream_lfm.settings import Settings
 from stream_lfm.store import namespaces
 from stream_lfm.store.dirty_flags import DirtyFlags
 from stream_lfm.store.layout import Layout
@@ -25,13 +25,13 @@ class NamespaceSize(msgspec.Struct):
     problem: str | None = None  # why it cannot be opened, such as an unfinished restore
 
 
-def list_namespaces(settings: StoreSettings) -> list[NamespaceSize]:
+def list_namespaces(settings: Settings) -> list[NamespaceSize]:
     assert settings.redis_url is not None
     with closing(Servers(settings.redis_url, settings.redis_timeout)) as servers:
         return [_size(servers, name, size) for name, size in namespaces.namespace_bytes(servers).items()]
 
 
-def drop_namespace(settings: StoreSettings) -> None:
+def drop_namespace(settings: Settings) -> None:
     """It is not opened, so that a half restored or half dropped one can be dropped too."""
     assert settings.redis_url is not None
     layout = Layout(settings.namespace, 1)  # the first shard is the same at any shard count
@@ -51,11 +51,11 @@ def drop_namespace(settings: StoreSettings) -> None:
 
 def _size(servers: Servers, name: str, size: int) -> NamespaceSize:
     try:
-        store = Store(servers, StoreSettings(namespace=name))
+        store = Store(servers, Settings(namespace=name))
         store.attach(create=False)
     except UnavailableError:
         raise
     except StreamLfmError as error:
         return NamespaceSize(name, size, problem=str(error))
-    totals, workers = store.totals(), Leases(servers, store.layout).worker_count()
+    totals, workers = store.totals(), store.leases.worker_count()
     return NamespaceSize(name, size, store.feedback, totals.ratings, totals.users, totals.items, workers)

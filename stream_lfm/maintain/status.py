@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 
 from stream_lfm.errors import UnavailableError
-from stream_lfm.kafka.topic import Topic, parse_source
+from stream_lfm.kafka.topic import Topic
 from stream_lfm.retrain.run import given_settings
 from stream_lfm.settings import Settings
 from stream_lfm.settings.model import ModelSettings
+from stream_lfm.store.sources import parse_source
 from stream_lfm.store.store import Store
 
 log = logging.getLogger(__name__)

@@ -2,8 +2,9 @@
 
 import secrets
 import time
+import zlib
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from typing import Any, Literal, NoReturn
 
@@ -14,7 +15,6 @@ from stream_lfm.retrain.local import train_locally
 from stream_lfm.settings.model import ModelSettings
 from stream_lfm.store.generations import Generation, LeaseLostError
 from stream_lfm.store.item_cache import ItemFactorCache
-from stream_lfm.store.leases import Leases
 from stream_lfm.store.store import Store
 from stream_lfm.update.recovery import catch_up, dirty, recover_expired
 from stream_lfm.update.solver import FoldInSolver
@@ -41,6 +41,11 @@ def given_settings(
     } | given
 
 
+def stored_settings_checksum(store: Store) -> int:
+    """0 for none, as a pointer that was never set reads."""
+    return zlib.crc32("".join(store.stored_settings().values()).encode())
+
+
 def retrain(
     store: Store,
     settings: ModelSettings,
@@ -54,17 +59,17 @@ def retrain(
 
     `force` accepts a less accurate generation. `unset` names kept settings that go back to their defaults.
     """
-    with Leases(store.servers, store.layout).hold("retrain", wait=True) as token:
+    with store.leases.hold("retrain", wait=True) as token:
         return build_and_switch(store, token, settings, "manual", on_iteration, engine, force, unset)
 
 
 def rollback(store: Store) -> Generation:
     """Switch to the previous generation and its settings, brought up to date with every rating."""
-    with Leases(store.servers, store.layout).hold("retrain", wait=True) as token:
+    with store.leases.hold("retrain", wait=True) as token:
         previous = store.generations.get(store.generations.pointers().previous)
         if previous is None or not store.generations.all_are(previous.id, "complete"):
             raise StreamLfmError("there is no previous generation to roll back to")
-        _switch(FoldInSolver(store, previous), token, previous, store.totals().events, revision=None)
+        _switch(FoldInSolver(store, previous), token, previous, _seen(store), revision=None)
         return previous
 
 
@@ -79,15 +84,19 @@ def build_and_switch(
     unset: Collection[str] = (),
 ) -> Generation:
     """`token` is that of the retrain lease."""
-    if not store.factors.has_ratings():
+    if not store.histories.any():
         raise StreamLfmError(f"namespace {store.settings.namespace!r} has no ratings to train on")
     store.attach(create=True)
     live = store.generations.live()
     given = given_settings(settings, live.settings if live else {}, unset)
     store.generations.collect(token)
-    store.erasure.expire_markers(store.settings.deletion_memory)
     try:
-        return _build_and_switch(store, token, given, trigger, on_iteration, engine, force)
+        with ExitStack() as held:
+            # What retention deletes leaves the live generation stale, should no new one replace it.
+            held.enter_context(dirty(FoldInSolver(store)))
+            if not store.erasure.expire():
+                held.close()
+            return _build_and_switch(store, token, given, trigger, on_iteration, engine, force)
     finally:
         # Also after a failure: half a generation could keep Redis full, and events out.
         with suppress(UnavailableError, LeaseLostError):  # then the next retrain collects
@@ -104,7 +113,7 @@ def _build_and_switch(
     force: bool,
 ) -> Generation:
     started, generations = time.time(), store.generations
-    revision, events = store.revision(), store.totals().events
+    revision, seen = store.revision(), _seen(store)
     live = ItemFactorCache.load(store)
     if live and not generations.all_are(live.generation.id, "complete"):
         force = True  # a part of a generation is nothing to compare with
@@ -131,40 +140,48 @@ def _build_and_switch(
     solver = FoldInSolver(store, record)
     assert solver.items is not None
     if not gate.is_finite(built, solver.items):
-        _refuse(store, token, "its factors are not finite", None, events)
+        _refuse(store, token, "its factors are not finite", None, seen)
     if (
         live
-        and totals.events != events
+        and totals.events != seen["trained_events"]
         and not force
         and (reason := gate.objection(store, built.users, solver.items, live))
     ):
         record.refused = reason
-        _refuse(store, token, reason, record, events)
+        _refuse(store, token, reason, record, seen)
     generations.mark(name, "complete")
-    _switch(solver, token, record, events, revision)
+    _switch(solver, token, record, seen, revision)
     return record
 
 
-def _refuse(store: Store, token: str, reason: str, record: Generation | None, events: int) -> NoReturn:
-    store.generations.switch(token, record, **_finished(store, events))
+def _refuse(
+    store: Store, token: str, reason: str, record: Generation | None, seen: dict[str, int]
+) -> NoReturn:
+    store.generations.switch(token, record, **_finished(store, seen))
     raise RetrainRefusedError(f"the new generation was not promoted: {reason}")
 
 
-def _switch(solver: FoldInSolver, token: str, record: Generation, events: int, revision: object) -> None:
+def _switch(
+    solver: FoldInSolver, token: str, record: Generation, seen: dict[str, int], revision: object
+) -> None:
     """`revision` is the store's from before the generation read its ratings."""
     store = solver.store
-    if store.revision() != revision:
-        catch_up(solver)
     with dirty(solver):  # if this process dies after the switch, a worker finishes the last catch-up
+        if store.revision() != revision:
+            catch_up(solver)
         previous = store.generations.pointers().live or ""
         store.generations.switch(
-            token, record, live=record.id, previous=previous, retry_at=0, **_finished(store, events)
+            token, record, live=record.id, previous=previous, retry_at=0, **_finished(store, seen)
         )
         solver.unpin()
         if not recover_expired(solver) and store.revision() != revision:
             catch_up(solver)
 
 
-def _finished(store: Store, events: int) -> dict[str, int]:
-    """The pointers from which the next retrain's time is worked out."""
-    return {"trained_ratings": store.totals().ratings, "trained_events": events, "attempts": 0}
+def _seen(store: Store) -> dict[str, int]:
+    """The pointers by which a schedule later tells whether anything has changed."""
+    return {"trained_events": store.totals().events, "trained_settings": stored_settings_checksum(store)}
+
+
+def _finished(store: Store, seen: dict[str, int]) -> dict[str, int]:
+    return seen | {"trained_ratings": store.totals().ratings, "attempts": 0}

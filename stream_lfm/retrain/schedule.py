@@ -8,11 +8,10 @@ import time
 from stream_lfm.errors import RetrainRefusedError, StoreFullError, StreamLfmError, UnavailableError
 from stream_lfm.retrain.engine import Engine, OnIteration
 from stream_lfm.retrain.local import train_locally
-from stream_lfm.retrain.run import build_and_switch
+from stream_lfm.retrain.run import build_and_switch, stored_settings_checksum
 from stream_lfm.settings import Settings
 from stream_lfm.settings.model import ModelSettings
 from stream_lfm.store.generations import Generation, LeaseLostError, Pointers
-from stream_lfm.store.leases import Leases
 from stream_lfm.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -83,7 +82,7 @@ class Schedule:
         self.ready.set()
         if not due or time.monotonic() < self._not_before:
             return
-        with Leases(store.servers, store.layout).hold("retrain") as token:
+        with store.leases.hold("retrain") as token:
             if token and self._is_due(store):
                 made = build_and_switch(
                     store, token, self._settings, "schedule", self._on_iteration, self._engine
@@ -92,10 +91,13 @@ class Schedule:
 
     def _is_due(self, store: Store) -> bool:
         pointers = store.generations.pointers()
-        if not store.factors.has_ratings():
+        if not store.histories.any():
             return False
         return _lacks_generation(store, pointers) or (
-            store.totals().events != pointers.trained_events
+            (
+                store.totals().events != pointers.trained_events
+                or stored_settings_checksum(store) != pointers.trained_settings
+            )
             and time.time() - store.generations.recent()[0].created >= self._seconds
         )
 
@@ -146,7 +148,7 @@ class AutoRetrain:
         store = self._store
         try:
             # With a generation serving, someone else's retrain will do; with none, wait to see one.
-            with Leases(store.servers, store.layout).hold("retrain", wait=self._live is None) as token:
+            with store.leases.hold("retrain", wait=self._live is None) as token:
                 if token and self._begin_attempt(token):
                     build_and_switch(
                         store, token, ModelSettings() if self._live else self._settings, "growth"

@@ -5,8 +5,7 @@ it once every row is solved. So an expired flag is all that recovery needs to fi
 the flag in every shard, so one that loses solved rows in a failover also gets the flag back.
 """
 
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stream_lfm.store.hashes import as_dict, remove_unchanged
 from stream_lfm.store.layout import Layout
@@ -52,10 +51,3 @@ class DirtyFlags:
         """Remove flags that a recovery has made good, unless their writers have renewed them since."""
         for shard, fields in zip(self._layout.shards, flags.by_shard, strict=True):
             remove_unchanged(self._servers, shard, "writers", fields)
-
-    # Until their callers have moved.
-    mark = set
-
-    def marks(self) -> Any:
-        flags = self.read()
-        return SimpleNamespace(ages=flags.renewed, by_shard=flags.by_shard)

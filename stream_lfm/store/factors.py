@@ -59,10 +59,6 @@ class Factors:
             for piece in scan(self._servers, shard, _name(generation, side)):
                 yield _parse(keys_from(list(piece)), list(piece.values()), width)
 
-    def has_ratings(self) -> bool:
-        """Whether any user has a history to solve a row from."""
-        return any(self._servers.run([shard.call("EXISTS", "names:user") for shard in self._layout.shards]))
-
     def counts(self, side: Side, keys: Keys) -> NDArray[np.int64]:
         """How many ratings each row had when it was last solved."""
         return _parse(keys, read_fields(self._servers, self._layout, _name(None, side), keys), 0).counts

@@ -39,6 +39,7 @@ class Pointers(NamedTuple):
     previous: str | None
     trained_ratings: int  # how many the store had at the last retrain or rollback
     trained_events: int  # likewise
+    trained_settings: int  # a checksum of the event types and retention at the last retrain
     attempts: int  # automatic retrains that have begun since a retrain last finished
     retry_at: int  # the earliest time of the next one, in seconds since 1970
 

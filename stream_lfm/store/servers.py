@@ -68,7 +68,7 @@ class Servers:
     """Thread-safe. A lost connection makes it send commands again, so every write must be idempotent."""
 
     def __init__(self, url: str, timeout: float) -> None:
-        self._url = url
+        self.address = address_of(url)  # safe to show
         # One line to each server stays out of its pool, whose bookkeeping costs as much as a round trip.
         self._spares: dict[ConnectionPool, _Line] = {}
         self._thread = threading.local()
@@ -188,7 +188,7 @@ class Servers:
         try:
             yield
         except (exceptions.RedisError, exceptions.RedisClusterException) as error:
-            where = f"Redis at {address_of(self._url)}"
+            where = f"Redis at {self.address}"
             if isinstance(error, exceptions.OutOfMemoryError):
                 raise StoreFullError(f"{where} is full: raise its maxmemory or free some") from error
             if isinstance(error, exceptions.AuthenticationError):

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from stream_lfm.events.batch import Span
 from stream_lfm.store.dirty_flags import SeenFlags
 from stream_lfm.store.layout import Keys, Side, distinct
-from stream_lfm.store.leases import Heartbeat, Leases
+from stream_lfm.store.leases import Heartbeat
 from stream_lfm.store.store import Store
 from stream_lfm.update.solver import DueRows, FoldInSolver
 
@@ -51,15 +51,25 @@ def stale_rows(store: Store, generation: str | None, side: Side) -> StaleRows:
     return StaleRows(keys[stale], spread(held, held_sizes)[stale], (behind < 0).any(axis=0)[stale])
 
 
-def catch_up(solver: FoldInSolver) -> None:
+def catch_up(solver: FoldInSolver, *, after_loss: bool = False) -> None:
     store = solver.store
-    store.erasure.erase_forgotten()
+    edited = store.erasure.finish(after_loss=after_loss)
     solver.sync()
+    solver.reload(edited)
     for side in Side:
         keys, sizes, ahead = stale_rows(store, solver.generation, side)
         solver.solve(DueRows(side, keys, sizes).take(~ahead))
         solver.solve(DueRows(side, keys, sizes).take(ahead), force=True)
-    solver.publish()
+    # An item that has left the store has no row to be stale, but other processes still hold one.
+    solver.solve(DueRows(Side.ITEM, edited.listings, store.factors.counts(Side.ITEM, edited.listings)))
+    solver.publish(edited.listings)
+
+
+def finish_erasures(store: Store) -> None:
+    """Complete any erasure that another writer has begun, along with its solves."""
+    if any(map(store.erasure.is_pending, store.layout.shards)):
+        with dirty(solver := FoldInSolver(store)):
+            catch_up(solver)
 
 
 @contextmanager
@@ -77,7 +87,7 @@ def recover(solver: FoldInSolver) -> None:
     store = solver.store
     store.dirty_flags.set(solver.writer)
     solver.discard_caches()
-    with Leases(store.servers, store.layout).hold("recovery", wait=True, token=solver.writer):
+    with store.leases.hold("recovery", wait=True, token=solver.writer):
         if solver.writer in (flags := store.dirty_flags.read()).renewed:
             _recover(solver, flags)
 
@@ -87,7 +97,7 @@ def recover_expired(solver: FoldInSolver) -> bool:
     store = solver.store
     if not store.dirty_flags.read().expired:
         return False
-    with Leases(store.servers, store.layout).hold("recovery", token=solver.writer) as token:
+    with store.leases.hold("recovery", token=solver.writer) as token:
         if not (token and (flags := store.dirty_flags.read()).expired):
             return False
         log.info("A writer's heartbeat has stopped; solving the rows that it left.")
@@ -117,7 +127,7 @@ def _recover(solver: FoldInSolver, flags: SeenFlags) -> None:
         if visible.get(source, 0) > position:
             store.feed.lower_visible(source, position)
     solver.discard_caches()
-    catch_up(solver)
+    catch_up(solver, after_loss=True)
     # A dead writer may have saved rows and catalogue entries without publishing them.
     solver.publish(solved=applied, everything=True)
     store.dirty_flags.clear(flags)

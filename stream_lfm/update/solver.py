@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.events.batch import Span
-from stream_lfm.model.fold_in import empty_rows, predict_pairs, solve_items, solve_users
+from stream_lfm.model.fold_in import predict_pairs, solve_items, solve_users
+from stream_lfm.store.erasure import Edited
 from stream_lfm.store.factors import FactorRows
 from stream_lfm.store.feed import NO_KEYS, FeedHead
 from stream_lfm.store.generations import Generation
+from stream_lfm.store.hashes import chunks
 from stream_lfm.store.histories import History, pieces
 from stream_lfm.store.item_cache import ItemFactorCache, as_rows
 from stream_lfm.store.layout import Keys, Side
@@ -68,12 +70,15 @@ class FoldInSolver:
     def discard_caches(self) -> None:
         self.items = None
 
-    def drop_users(self, erased: Keys) -> None:
-        """An erasure removes these users' stored rows."""
-        if self.items and len(erased):
-            nothing, width = np.zeros_like(erased), self.items.generation.params.width
-            self._users.put(FactorRows(erased, nothing, nothing, empty_rows(len(erased), width)))
-            self._user_count = -1
+    def reload(self, edited: Edited) -> None:
+        """Read again the rows that an erasure may have removed from the store."""
+        if self.items and (len(edited.users) or len(edited.listings)):
+            generation, self._user_count = self.items.generation, -1
+            self._users.reload(edited.users)
+            for keys in chunks(edited.listings):
+                self.items.put(
+                    self.store.factors.read(generation.id, Side.ITEM, keys, generation.params.width)
+                )
 
     def unpin(self) -> None:
         self._pinned = None
@@ -168,11 +173,6 @@ class FoldInSolver:
         self.items, self._user_count = items, -1
         if items:
             self._users = UserCache(self.store, items.generation, self._saves)
-
-    refresh = solve  # until its callers have moved
-
-
-Due = DueRows
 
 
 def _sampled(items: Entries) -> tuple[Keys, NDArray[np.float32] | None]:

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from stream_lfm.events.batch import EventBatch, Op, Reject, Span
 from stream_lfm.retrain.schedule import AutoRetrain
 from stream_lfm.settings import Settings
-from stream_lfm.store.event_writer import KeyedEvents
+from stream_lfm.store.erasure import Edited
 from stream_lfm.store.feed import NO_KEYS
 from stream_lfm.store.histories import pieces
 from stream_lfm.store.key_index import KeyIndex
+from stream_lfm.store.keyed_events import KeyedEvents
 from stream_lfm.store.layout import Keys, Side
 from stream_lfm.store.store import Store
 from stream_lfm.update.deferred import DeferredRows
@@ -62,18 +63,20 @@ class _SolveBatch:
         self.listings = NO_KEYS  # items whose catalogue entry changed
         self.spans: list[Span] = []
 
-    def add(self, events: KeyedEvents, weights: NDArray[np.float64], erased: tuple[Keys, Keys]) -> None:
-        """`weights` says how many ordinary events each one counts as; `erased` are users, then items."""
+    def add(self, events: KeyedEvents, weights: NDArray[np.float64], edited: Edited) -> None:
+        """`weights` says how many ordinary events each one counts as."""
         self.writes += 1
         self.size += len(events.op)
         # Replayed events count too: the shard that lost them may have lost their solves.
         rated = (events.op == Op.RATE) | (events.op == Op.DELETE)
-        for side, column, more in zip(Side, (events.user, events.item), erased, strict=True):
+        for side, column, more in zip(
+            Side, (events.user, events.item), (edited.users, edited.items), strict=True
+        ):
             self.rows[side].add(
                 np.append(column.key[rated], more), np.append(weights[rated], np.ones(len(more)))
             )
-        if Op.SET_ITEM in events.op:
-            self.listings = np.union1d(self.listings, events.item.key[events.op == Op.SET_ITEM])
+        if len(listings := np.append(events.item.key[events.op == Op.SET_ITEM], edited.listings)):
+            self.listings = np.union1d(self.listings, listings)
         self.spans += filter(None, events.spans)
 
 
@@ -123,12 +126,12 @@ class Updater:
             if solver.items is None:  # otherwise the solve syncs
                 solver.sync()
             errors = self._errors(events)
-            erased = store.erasure.erase_forgotten() if Op.FORGET_USER in events.op else (NO_KEYS, NO_KEYS)
-            solver.drop_users(erased[0])
+            edited = store.erasure.finish() if written.unfinished else Edited(NO_KEYS, NO_KEYS, NO_KEYS)
+            solver.reload(edited)
             scale = solver.items.generation.params.scale if solver.items else 1.0
             self._filling = self._filling or _SolveBatch()
             self._filling.add(
-                events, np.fmax(np.abs(errors / scale) ** 3, 1.0).clip(max=_LARGEST_SURPRISE), erased
+                events, np.fmax(np.abs(errors / scale) ** 3, 1.0).clip(max=_LARGEST_SURPRISE), edited
             )
         self.writes += 1
         known = errors[written.rows][~np.isnan(errors[written.rows])]

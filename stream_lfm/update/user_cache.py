@@ -70,12 +70,19 @@ class UserCache:
             wanted = np.arange(first_new, len(self._index))
         else:
             wanted = distinct(numbers[self._read_at[numbers] <= trusted_since])
-        for start in range(0, len(wanted), _ROWS_AT_ONCE):
-            piece = wanted[start : start + _ROWS_AT_ONCE]
+        self._read(wanted, now)
+        return numbers
+
+    def reload(self, keys: Keys) -> None:
+        numbers = self._index.find(keys)
+        self._read(numbers[numbers >= 0], time.monotonic())
+
+    def _read(self, numbers: NDArray[np.integer], now: float) -> None:
+        for start in range(0, len(numbers), _ROWS_AT_ONCE):
+            piece = numbers[start : start + _ROWS_AT_ONCE]
             width = self._generation.params.width
             stored = self._store.factors.read(self._generation.id, Side.USER, self._index.keys[piece], width)
             self._fill(piece, stored.vectors, now)
-        return numbers
 
     def _fill(self, numbers: NDArray[np.integer], rows: NDArray[np.float32], read_at: float) -> None:
         self._rows[numbers], self._counts[numbers], self._read_at[numbers] = rows, rows[:, COUNT], read_at

@@ -3,13 +3,17 @@ from dataclasses import replace
 import pytest
 
 from stream_lfm.errors import InputError, StreamLfmError
+from stream_lfm.local.redis_server import RedisServer
 from stream_lfm.maintain.backup import backup
+from stream_lfm.maintain.contents import stored_events
 from stream_lfm.maintain.restore import restore
 from stream_lfm.store.event_writer import EventWriter
 from stream_lfm.store.snapshot import Snapshot
 from stream_lfm.store.store import Store
-from tests.support.direct import START, Direct, delete, forget, random_events, rate
+from tests.faults.redis_setups import ask
+from tests.support.direct import START, Direct, delete, delete_item, forget, merge_users, random_events, rate
 from tests.support.plain_merge import plain_merge
+from tests.support.servers import started
 
 
 def elsewhere(settings, **changes):
@@ -38,6 +42,9 @@ def test_a_restore_carries_on_from_a_backup_taken_while_events_flow(settings, tm
         for number, event in enumerate(random_events(0, 900))
     ]
     events[450] = forget("u3", 10_000)
+    for number in range(8):  # before, during and after the backup
+        events[255 + 35 * number] = merge_users(f"u{10 + number}", f"u{20 + number}", 500)
+    events[350] = delete_item("i1", 10_000)
     direct = Direct(settings, feedback="implicit")
     direct.apply(events[:300], 0)
     backup_while_flowing(direct, events, 300, tmp_path / "backup", monkeypatch)
@@ -142,3 +149,78 @@ def test_a_backup_replaces_only_an_earlier_one(settings, tmp_path, run_cli):
     (tmp_path / "saved").touch()
     for _ in range(2):
         assert run_cli.json("backup", "saved", settings=settings)["ratings"] == 1
+
+
+def test_another_stores_backup_is_never_replaced(settings, tmp_path):
+    real, other, path = Direct(settings), Direct(elsewhere(settings)), tmp_path / "backup"
+    for direct in (real, other):
+        direct.ingest(rate("ann", "heat", 4))
+    backup(real.store, path)
+    before = path.read_bytes()
+    with pytest.raises(StreamLfmError, match="backup of another store"):
+        backup(other.store, path)
+    assert path.read_bytes() == before
+
+
+def single_events(store):
+    return sorted(
+        (batch.user_ids[user], batch.item_ids[item], at, [*batch.type_names, ""][kind], value)
+        for batch in stored_events(store)
+        for user, item, at, kind, value in zip(
+            batch.user, batch.item, batch.time, batch.type, batch.value, strict=True
+        )
+    )
+
+
+def test_types_attributes_merges_and_deleted_items_survive(settings, tmp_path):
+    types = {"view": "1", "purchase": "5*quantity"}
+    direct = Direct(settings, feedback="implicit", event_types=types, retention=1e9, half_life=1e8)
+    attributes = {"price": 9.5, "brand": "acme", "region": ["de", "at"]}
+    direct.ingest(
+        rate("visitor", "a", 1, type="view"),
+        rate("ann", "a", 3, 1, type="purchase"),
+        rate("ann", "b", 2, 2),
+        rate("ann", "gone", 1, 3, type="view"),
+        {"op": "set_item", "item": "a", "attributes": attributes},
+        merge_users("visitor", "ann", 5),
+        delete_item("gone", 6),
+    )
+    backup(direct.store, tmp_path / "backup")
+    restore(elsewhere(settings, shards=3), tmp_path / "backup")
+
+    restored = Direct(elsewhere(settings))
+    assert restored.store.id != direct.store.id
+    assert restored.store.stored_settings() == direct.store.stored_settings()
+    assert restored.store.generations.live().settings == {"half_life": 1e8}
+    assert restored.store.catalog.read() == direct.store.catalog.read()
+    for one in (direct, restored):
+        one.ingest(rate("visitor", "b", 1, 4, type="view"), rate("bob", "gone", 1, 4))
+        one.assert_sound({("ann", "a"): (16, START + 1), ("ann", "b"): (3, START + 4)})
+    assert single_events(restored.store) == single_events(direct.store)
+
+    reweighted = replace(settings, namespace=settings.namespace + "-3")
+    restore(replace(reweighted, event_types=types | {"view": "2"}), tmp_path / "backup")
+    assert Direct(reweighted).ratings()["ann", "a"][0] == 17
+
+
+def test_a_restore_waits_for_workers_to_stop(settings, tmp_path):
+    backup(Direct(settings).store, tmp_path / "backup")
+    with Direct(elsewhere(settings)).store.leases.worker(), pytest.raises(StreamLfmError, match="stop it"):
+        restore(elsewhere(settings), tmp_path / "backup")
+
+
+def test_a_full_redis_that_evicts_expiring_keys_can_be_backed_up(settings, tmp_path):
+    with started(RedisServer(tmp_path / "redis", ["maxmemory-policy volatile-lru"])) as server:
+        direct, events = Direct(settings, redis_url=server.url), random_events(0, 300)
+        direct.ingest(*events)
+        ask(server, "CONFIG", "SET", "maxmemory", 100_000)
+        assert backup(direct.store, tmp_path / "backup").ratings == len(plain_merge(events))
+        assert not ask(server, "KEYS", "*:backup")
+
+
+def test_what_a_killed_backup_leaves_goes_with_the_next_event(settings):
+    direct = Direct(settings, shards=1)
+    script = direct.store.layout.control.script("backup", ["backup", "positions"], "begin", "killed", -1)
+    direct.store.servers.one(script)
+    direct.ingest(rate("ann", "heat", 4))
+    assert not [key for key in direct.dump() if key.endswith(b":backup")]

@@ -6,7 +6,6 @@ from stream_lfm.errors import StreamLfmError, UnavailableError
 from stream_lfm.local.redis_server import RedisServer
 from stream_lfm.maintain.namespaces import drop_namespace, list_namespaces
 from stream_lfm.store import namespaces
-from stream_lfm.store.leases import Leases
 from stream_lfm.store.store import Store
 from stream_lfm.update.recovery import dirty
 from stream_lfm.update.solver import FoldInSolver
@@ -52,8 +51,7 @@ def test_a_namespace_in_use_is_not_dropped(settings):
     direct = Direct(settings)
     direct.ingest(*EVENTS)
     store = direct.store
-    leases = Leases(store.servers, store.layout)
-    for use in (leases.worker(), leases.hold("retrain"), dirty(FoldInSolver(store))):
+    for use in (store.leases.worker(), store.leases.hold("retrain"), dirty(FoldInSolver(store))):
         with use, pytest.raises(StreamLfmError, match="stop it first"):
             drop_namespace(settings)
     direct.assert_sound(plain_merge(EVENTS))

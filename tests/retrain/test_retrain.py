@@ -11,6 +11,7 @@ from stream_lfm.retrain import schedule
 from stream_lfm.retrain.local import train_locally
 from stream_lfm.retrain.run import retrain, rollback
 from stream_lfm.retrain.schedule import Schedule
+from stream_lfm.store import dirty_flags
 from stream_lfm.store.generations import Generations, LeaseLostError
 from stream_lfm.store.layout import Side, key_of
 from stream_lfm.store.pairs import PairEditor
@@ -190,11 +191,11 @@ def test_a_schedule_that_has_no_room_waits_its_interval(direct, monkeypatch):
 
 def test_an_erasure_under_way_leaves_nothing_in_the_new_generation(direct, monkeypatch):
     """The items have lost the user and carry their final versions, but the user's own history is there."""
-    copy = PairEditor.copy_to_items
+    purge = PairEditor.purge
 
     def half_erased(job):
         with monkeypatch.context() as patch, pytest.raises(StoreFullError):
-            patch.setattr(PairEditor, "copy_to_items", lambda *arguments: no_room(copy(*arguments)))
+            patch.setattr(PairEditor, "purge", lambda *arguments: no_room(purge(*arguments)))
             direct.ingest(forget("u1", 20_000))
         built = train_locally(job)
         assert key_of("u1") not in built.users.keys
@@ -300,3 +301,28 @@ def test_an_automatic_retrain_that_is_too_large_is_not_tried_by_every_restart(di
             assert len(tries) == expected
     retrain(direct.store, direct.settings)
     assert direct.store.generations.pointers()[-2:] == (0, 0)
+
+
+def test_changed_event_weights_make_a_schedule_retrain_without_new_events(settings):
+    direct = Direct(settings, feedback="implicit", event_types={"view": "1", "purchase": "2"})
+    direct.ingest(*(event | {"type": ["view", "purchase"][at % 2]} for at, event in enumerate(EVENTS)))
+    before, scheduled = direct.store.generations.live(), Schedule(settings, 0)
+    scheduled._retrain_if_due()
+    assert direct.store.generations.live().id == before.id
+
+    Direct(settings, event_types={"view": "1", "purchase": "9"})
+    for _ in range(2):
+        scheduled._retrain_if_due()
+    after = direct.store.generations.live()
+    assert after.number == before.number + 1
+    assert after.params.mean > before.params.mean
+
+
+def test_what_retention_deletes_is_solved_even_if_the_retrain_fails(direct, monkeypatch):
+    direct.ingest(*LATER)
+    kept = Direct(direct.settings, retention=5_000)
+    with pytest.raises(StoreFullError):
+        retrain(kept.store, kept.settings, engine=no_room)
+    monkeypatch.setattr(dirty_flags, "EXPIRY_SECONDS", -2)
+    direct.updater.recover()
+    direct.assert_sound(plain_merge(LATER))

@@ -9,7 +9,7 @@ from stream_lfm.events.batch import Span
 from stream_lfm.events.decoder import EventDecoder
 from stream_lfm.maintain.check import check
 from stream_lfm.maintain.contents import current_ratings
-from stream_lfm.store.event_writer import KeyedEvents
+from stream_lfm.store.keyed_events import KeyedEvents
 from stream_lfm.store.layout import key_of
 from stream_lfm.store.store import Store
 from stream_lfm.update.updater import Updater
@@ -27,6 +27,14 @@ def delete(user, item, at):
 
 def forget(user, at):
     return {"op": "forget_user", "user": user, "timestamp": START + at}
+
+
+def delete_item(item, at):
+    return {"op": "delete_item", "item": item, "timestamp": START + at}
+
+
+def merge_users(user, into, at):
+    return {"op": "merge_users", "user": user, "into": into, "timestamp": START + at}
 
 
 def random_events(seed, count, users=30, items=40, deletes=0.0, start=0):
@@ -49,7 +57,8 @@ class Direct:
         self.updater = Updater(self.store, self.settings)
 
     def batch(self, events, start=None, source="log"):
-        batch = EventDecoder(self.settings, self.store.feedback).from_events(events, int(time.time() * 1e6))
+        decoder = EventDecoder(self.settings, self.store.feedback, self.store.event_types)
+        batch = decoder.from_events(events, int(time.time() * 1e6))
         if start is not None:
             batch.span = Span(source, start, start + len(events))
             batch.position = batch.position + start

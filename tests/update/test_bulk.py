@@ -31,7 +31,7 @@ def store(settings):
 def test_a_load_joins_batches_up_to_its_limit_and_counts_each_event_once(store, monkeypatch):
     monkeypatch.setattr(load, "_EVENTS_PER_WRITE", 25)
     batches = [clicks("a", 0, 10), clicks("a", 10, 20), clicks("a", 20, 30), clicks("b", 0, 10)]
-    spans = [batch.span for batch in load._joined(batches, 8)]
+    spans = [batch.span for batch in load._joined(batches)]
     assert spans == [Span("a", 0, 20), Span("a", 20, 30), Span("b", 0, 10)]
 
     assert load.load_batches(store, store.settings, batches[:1], train=False).applied == 10

@@ -7,8 +7,8 @@ import pytest
 from stream_lfm.errors import UnavailableError
 from stream_lfm.maintain.bulk_load import load_batches
 from stream_lfm.store import dirty_flags, leases
-from stream_lfm.store.event_writer import KeyedEvents
 from stream_lfm.store.item_cache import ItemFactorCache
+from stream_lfm.store.keyed_events import KeyedEvents
 from stream_lfm.store.layout import Side
 from stream_lfm.update import recovery
 from tests.support.direct import Direct, random_events, rate
@@ -127,7 +127,7 @@ def test_one_worker_recovers_however_long_it_takes(direct, scans, monkeypatch):
 def test_one_recovery_serves_all_workers_that_wait_for_it(direct, scans):
     store, workers = direct.store, [Direct(direct.settings) for _ in range(3)]
     threads = [threading.Thread(target=one.updater.recover, kwargs={"lost_writes": True}) for one in workers]
-    with leases.Leases(store.servers, store.layout).hold("recovery"):
+    with store.leases.hold("recovery"):
         for thread in threads:
             thread.start()
         wait_until(lambda: len(store.dirty_flags.read().renewed) == 3)

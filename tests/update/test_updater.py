@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from stream_lfm.retrain.run import retrain
-from stream_lfm.store.event_writer import KeyedEvents
 from stream_lfm.store.item_cache import ItemFactorCache, as_rows
+from stream_lfm.store.keyed_events import KeyedEvents
 from stream_lfm.store.layout import Side, key_of
 from stream_lfm.store.servers import Servers
-from tests.support.direct import Direct, delete, forget, random_events, rate
+from tests.support.direct import Direct, delete, delete_item, forget, merge_users, random_events, rate
 from tests.support.plain_merge import plain_merge
 from tests.support.reference_solve import solve_item, solve_user
 
@@ -192,3 +192,32 @@ def test_one_event_takes_few_round_trips(settings, monkeypatch, feedback):
     trips.clear()
     direct.ingest(rate("new", "i1", 4, LATER))
     assert len(trips) == 5  # and the row of a user who is not in the cache
+
+
+def test_a_deleted_item_leaves_other_processes_at_once_however_heavy(settings, monkeypatch):
+    events = random_events(0, 600) + [rate(f"u{user}", "hit", 5) for user in range(400)]
+    direct = trained(settings, events)
+    monkeypatch.setattr("stream_lfm.update.updater._SPARE_AT_ONCE", 0)
+    cache, hit = ItemFactorCache.load(direct.store), np.array([key_of("hit")])
+    direct.apply([rate("u1", "i1", 5, LATER), delete_item("hit", LATER)], 0)
+    assert cache.follow(direct.store.feed.head()).listings.tolist() == hit.tolist()
+    assert not cache.table.live[cache.numbers(hit)].any()
+    assert_solved(direct, Side.ITEM, "i1", reference_item(direct, "i1"))
+    direct.updater.flush()
+    direct.assert_sound(plain_merge([*events, rate("u1", "i1", 5, LATER), delete_item("hit", LATER)]))
+
+
+@pytest.mark.parametrize("feedback", ["ratings", "implicit"])
+def test_a_merge_solves_the_account_and_an_impression_solves_nothing(settings, feedback):
+    events = random_events(0, 300)
+    events = [event | {"timestamp": event["timestamp"] + at / 64} for at, event in enumerate(events)]
+    direct = trained(settings, events, feedback=feedback)
+    before = direct.rows(Side.USER), direct.rows(Side.ITEM)
+    direct.ingest({"op": "impression", "user": "u1", "items": ["i1", "never rated"]})
+    assert (direct.rows(Side.USER), direct.rows(Side.ITEM)) == before
+
+    cache = ItemFactorCache.load(direct.store)
+    direct.ingest(merge := merge_users("u1", "u2", LATER))
+    assert_solved(direct, Side.USER, "u2", reference_user(direct, cache, "u2"))
+    assert key_of("u1") not in direct.rows(Side.USER)
+    direct.assert_sound(plain_merge([*events, merge], feedback == "implicit"))
