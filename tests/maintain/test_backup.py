@@ -95,9 +95,10 @@ def test_an_interrupted_restore_keeps_others_out_and_resumes(settings, tmp_path,
     direct, events = Direct(settings, feedback="implicit"), random_events(0, 300)
     direct.ingest(*events)
     backup(direct.store, tmp_path / "backup")
-    write, allowed = EventWriter.write, iter(range(3))
+    write, allowed = EventWriter.write, iter(range(2))
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(EventWriter, "write", lambda *arguments: (write(*arguments), next(allowed)))
+        patch.setattr(EventWriter, "write", lambda *call, **options: (write(*call, **options), next(allowed)))
+        patch.setattr("stream_lfm.maintain.bulk_load._EVENTS_PER_WRITE", 1)
         restore(elsewhere(settings), tmp_path / "backup")
     with pytest.raises(StreamLfmError, match="unfinished restore"):
         Store.open(elsewhere(settings))

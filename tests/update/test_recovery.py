@@ -110,12 +110,12 @@ def test_one_worker_recovers_however_long_it_takes(direct, scans, monkeypatch):
     other, catch_up = Direct(direct.settings), recovery.catch_up
     control = direct.store.layout.control
 
-    def slowly(solver):
+    def slowly(solver, **options):
         expiry = control.call("HGET", "control", "recovery_expiry")
         first = direct.store.servers.one(expiry)
         wait_until(lambda: direct.store.servers.one(expiry) != first)
         other.updater.recover()
-        catch_up(solver)
+        catch_up(solver, **options)
 
     monkeypatch.setattr(recovery, "catch_up", slowly)
     direct.updater.recover()

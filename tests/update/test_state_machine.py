@@ -1,4 +1,4 @@
-"""Any mix of writes, crashes, retrains and rollbacks leaves the plain fold of the events."""
+"""Any mix of writes, crashes, retrains and rollbacks leaves the plain merge of the events."""
 
 import secrets
 
@@ -14,14 +14,14 @@ from hypothesis.stateful import (
 )
 
 from stream_lfm.retrain.run import retrain, rollback
-from tests.support.direct import Direct, delete, forget, rate
+from tests.support.direct import Direct, delete, delete_item, forget, rate
 from tests.support.plain_merge import plain_merge
 
 users, items = st.sampled_from(["a", "b", "c", "d"]), st.sampled_from(["w", "x", "y", "z"])
 
 
 @pytest.mark.parametrize("feedback", ["ratings", "implicit"])
-def test_the_store_is_the_fold_of_its_events(settings, feedback):
+def test_the_store_is_the_merge_of_its_events(settings, feedback):
     implicit = feedback == "implicit"
 
     class Machine(RuleBasedStateMachine):
@@ -58,8 +58,11 @@ def test_the_store_is_the_fold_of_its_events(settings, feedback):
 
         @rule(user=users, late=st.integers(0, 6), crash=st.booleans())
         def forget(self, user, late, crash):
-            # An implicit total cannot be split at a time in its past.
-            self.send([forget(user, self.now - (0 if implicit else late))], crash)
+            self.send([forget(user, self.now - late)], crash)
+
+        @rule(item=items, late=st.integers(0, 6), crash=st.booleans())
+        def delete_item(self, item, late, crash):
+            self.send([delete_item(item, self.now - late)], crash)
 
         @precondition(lambda self: plain_merge(self.events, implicit))
         @rule(factors=st.sampled_from([None, 2, 17]))

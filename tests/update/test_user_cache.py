@@ -6,7 +6,7 @@ from stream_lfm.store.factors import FactorRows
 from stream_lfm.store.layout import Side, keys_of
 from stream_lfm.store.servers import PendingWrites
 from stream_lfm.update.user_cache import UserCache
-from tests.support.direct import Direct, random_events
+from tests.support.direct import Direct, random_events, rate
 
 USERS = keys_of([b"%d" % user for user in range(6_000)])
 
@@ -17,19 +17,20 @@ class Cached:
     def __init__(self, settings):
         direct = Direct(settings, cache_mb=1)
         direct.ingest(*random_events(0, 20))
+        direct.write_and_die([rate(str(user), "i1", 3) for user in range(len(USERS))])  # or no row is saved
         self.store, self.live = direct.store, direct.store.generations.live()
-        self.outbox = PendingWrites(self.store.servers)
-        self.cache = UserCache(self.store, self.live, self.outbox)
+        self.saves = PendingWrites(self.store.servers)
+        self.cache = UserCache(self.store, self.live, self.saves)
         self.truth = np.zeros((len(USERS), self.live.params.width), np.float32)
         self.version = 0
         self.save(np.arange(len(USERS)))
-        self.outbox.wait()
+        self.saves.wait()
 
     def save(self, users):
         self.version += 1
         self.truth[users, 0], self.truth[users, COUNT] = self.version, users + 1
         rows = FactorRows(USERS[users], np.full(len(users), self.version), users + 1, self.truth[users])
-        self.outbox.send(self.store.factors.save_calls(self.live.id, Side.USER, rows))
+        self.saves.send(self.store.factors.save_calls(self.live.id, Side.USER, rows))
         return rows
 
     def assert_current(self, users):
@@ -49,7 +50,7 @@ def test_any_run_of_reads_and_writes_gives_current_rows_within_the_bound(setting
             cache.put(cached.save(np.unique(users)))
         elif kind == "other's write":
             cached.save(np.unique(users))
-            cached.outbox.wait()
+            cached.saves.wait()
             cache.others_wrote()
             for some in np.array_split(np.arange(len(USERS)), 4):  # a small solve tolerates no old row
                 cached.assert_current(some)
