@@ -22,7 +22,7 @@ from stream_lfm.maintain.backup_file import (
     Manifest,
     event_table,
     field_table,
-    saved_store,
+    read_manifest,
 )
 from stream_lfm.maintain.contents import as_events
 from stream_lfm.store.event_writer import RestoreOffsets
@@ -66,9 +66,11 @@ def backup(store: Store, path: Path) -> Manifest:
 
 
 def _require_own_backup(store: Store, path: Path) -> None:
-    if (saved := saved_store(path)) is None:
+    if (saved := read_manifest(path)) is None:
         raise StreamLfmError(f"{path} exists and is not a backup, so it is left alone: name another file")
-    if saved != store.id and (saved or not _has_grown_from(store, BackupFile(path))):
+    if saved.store == store.id or saved.id == store.described("restored_from"):
+        return
+    if saved.store or not _has_grown_from(store, BackupFile(path)):
         raise StreamLfmError(
             f"{path} is the backup of another store than namespace {store.settings.namespace!r} in Redis at "
             f"{store.servers.address}, so it is left alone: "

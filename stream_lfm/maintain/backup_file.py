@@ -87,10 +87,10 @@ def field_table(kind: Kind, fields: dict[bytes, bytes], name: str = "") -> pa.Ta
     return pa.table([kinds, *unused, list(fields), list(fields.values()), names], schema=SCHEMA)
 
 
-def saved_store(path: Path) -> str | None:
-    """The id of the namespace in a backup, which is empty for format 1. None if the file is no backup."""
+def read_manifest(path: Path) -> Manifest | None:
+    """None if the file is no backup."""
     try:
-        return msgspec.json.decode((pq.read_metadata(path).metadata or {})[MANIFEST_KEY]).get("store", "")
+        return msgspec.json.decode((pq.read_metadata(path).metadata or {})[MANIFEST_KEY], type=Manifest)
     except (pa.ArrowException, OSError, KeyError, msgspec.DecodeError):
         return None
 

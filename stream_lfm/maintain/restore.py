@@ -42,7 +42,7 @@ def restore(settings: Settings, path: Path, on_iteration: OnIteration | None = N
             store.sources.note(name, text)
         _restore_positions(store, manifest)
         load_batches(store, settings, file.events(_SOURCE), on_iteration=on_iteration)
-        store.describe(restoring=None)
+        store.describe(restored_from=manifest.id, restoring=None)
         store.sources.drop(_SOURCE)
     return manifest
 

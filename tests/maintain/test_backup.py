@@ -97,7 +97,9 @@ def test_an_interrupted_restore_keeps_others_out_and_resumes(settings, tmp_path,
     backup(direct.store, tmp_path / "backup")
     write, allowed = EventWriter.write, iter(range(2))
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(EventWriter, "write", lambda *call, **options: (write(*call, **options), next(allowed)))
+        patch.setattr(
+            EventWriter, "write", lambda *call, **options: (write(*call, **options), next(allowed))[0]
+        )
         patch.setattr("stream_lfm.maintain.bulk_load._EVENTS_PER_WRITE", 1)
         restore(elsewhere(settings), tmp_path / "backup")
     with pytest.raises(StreamLfmError, match="unfinished restore"):
