@@ -139,8 +139,8 @@ def _build_and_switch(
     )
     solver = FoldInSolver(store, record)
     assert solver.items is not None
-    if not gate.is_finite(built, solver.items):
-        _refuse(store, token, "its factors are not finite", None, seen)
+    if reason := gate.defect(built, solver.items):
+        _refuse(store, token, reason, None, seen)
     if (
         live
         and totals.events != seen["trained_events"]
