@@ -58,11 +58,26 @@ filters = _together(
     _listed("--tags", "--tag", metavar="TAG", help="Only items with any of these tags."),
     _listed("--all-tags", metavar="TAG", help="Only items with all of these tags."),
     _listed("--exclude-tags", metavar="TAG", help="No items with any of these tags."),
+    click.option(
+        "--where", multiple=True, metavar="RULE", help="Only items with, say, 'price<20'; repeatable."
+    ),
+)
+seen_options = _together(
+    click.option("--include-seen", is_flag=True, help="Keep what the user has had."),
+    _listed("--seen-types", metavar="TYPE", help="Only these event types make an item seen."),
 )
 list_options = _together(
     paging(),
     filters,
-    click.option("--include-seen", is_flag=True, help="Keep the items that the user has rated."),
+    seen_options,
+    click.option(
+        "--boost",
+        multiple=True,
+        metavar="RULE:FACTOR",
+        help="Raise or lower items, as 'brand=acme:2'; repeatable.",
+    ),
+    _listed("--pin", metavar="ITEM", help="These items first, if they pass the filters."),
+    click.option("--diversity", type=float, default=0.0, help="From 0 to 1: trade score for variety."),
     click.option(
         "--order",
         type=click.Choice(["score", "predicted-rating"]),
@@ -75,12 +90,12 @@ context_option = _listed(
     "--context",
     metavar="ITEM[=RATING]",
     callback=_context,
-    help="Count these as just rated, for this call only.",
+    help="Count these as just liked or rated, for this call only.",
 )
 peers_option = click.option(
     "--peers", type=int, default=20, show_default=True, help="How many of the nearest active users count."
 )
-user_option = click.option("--user", help="Leave out what this user has rated, and predict their ratings.")
+user_option = click.option("--user", help="Leave out what this user has had.")
 
 
 def connect(call: Call) -> "Recommender":
@@ -90,6 +105,10 @@ def connect(call: Call) -> "Recommender":
     if not lfm.store.exists:
         note(f"Nothing is stored in namespace {call.settings.namespace!r} of this Redis.")
     return lfm
+
+
+def is_implicit(lfm: "Recommender") -> bool:
+    return lfm.store.feedback == "implicit"
 
 
 def print_rows(rows: list[dict[str, Any]], title: str, why: str | None = None) -> None:
@@ -107,18 +126,18 @@ def heading(title: str, source: str, generation: int | None) -> str:
     return f"{title} ({source}, generation {generation})" if generation else title
 
 
-def print_items(page: "Page[ScoredItem]", title: str, offset: int) -> None:
-    print_rows(item_rows(page, offset), heading(title, page.source, page.generation), page.note)
+def print_items(lfm: "Recommender", page: "Page[ScoredItem]", title: str, offset: int) -> None:
+    print_rows(item_rows(lfm, page, offset), heading(title, page.source, page.generation), page.note)
 
 
-def item_rows(page: "Page[ScoredItem]", offset: int) -> list[dict[str, Any]]:
+def item_rows(lfm: "Recommender", page: "Page[ScoredItem]", offset: int) -> list[dict[str, Any]]:
     return [
         {
             "#": rank,
             "item": found.item,
             "title": found.title,
             "score": found.score,
-            "predicted": found.predicted_rating,
+            "predicted": None if is_implicit(lfm) else found.predicted_rating,
             "tags": found.tags,
             "because of": "; ".join(reason.title or reason.item for reason in found.reasons or []),
             "liked by": _some([peer.user for peer in found.peers or []]),

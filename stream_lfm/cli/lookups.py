@@ -11,16 +11,20 @@ from stream_lfm.cli.lists import (
     context_option,
     filters,
     heading,
+    is_implicit,
     item_rows,
     list_options,
     paging,
     peers_option,
     print_items,
     print_rows,
+    seen_options,
     user_option,
 )
-from stream_lfm.cli.output import note
-from stream_lfm.errors import UsageError
+from stream_lfm.cli.output import note, print_fields
+from stream_lfm.errors import StreamLfmError, UsageError
+
+_USERS_SHOWN = 20
 
 
 @command()
@@ -31,7 +35,9 @@ from stream_lfm.errors import UsageError
     "--window", type=DURATION, help="What similar users liked in this much event time, such as 15m."
 )
 @peers_option
-@click.option("--reasons", type=int, default=0, metavar="N", help="Name this many ratings behind each item.")
+@click.option(
+    "--reasons", type=int, default=0, metavar="N", help="Name this many of USER's items behind each."
+)
 def recommend(
     call: Call,
     users: tuple[str, ...],
@@ -41,7 +47,7 @@ def recommend(
     reasons: int,
     **options: Any,
 ) -> None:
-    """Recommend items that USER has not rated; popular ones if USER is unknown.
+    """Recommend items that USER has not had; popular ones if USER is unknown.
 
     With --context and no USER, recommend for an anonymous basket. With several users, --json prints an
     array of lists.
@@ -63,9 +69,54 @@ def recommend(
 
     def show() -> None:
         for user, page in zip(users or ["this basket"], pages, strict=True):
-            print_items(page, f"Items for {user}", options["offset"])
+            print_items(lfm, page, f"Items for {user}", options["offset"])
 
     call.result(pages if len(users) > 1 else pages[0], show)
+
+
+@command()
+@click.argument("user")
+@list_options
+def again(call: Call, user: str, **options: Any) -> None:
+    """List USER's own items that they are most likely to want again."""
+    with connect(call) as lfm:
+        page = lfm.again(user, **options)
+    call.result(page, lambda: print_items(lfm, page, f"Items for {user} again", options["offset"]))
+
+
+@command()
+@click.argument("item")
+@paging()
+@seen_options
+def audience(call: Call, item: str, **options: Any) -> None:
+    """List the users most likely to want ITEM, of those who have not had it."""
+    with connect(call) as lfm:
+        page = lfm.audience(item, **options)
+    rows = [
+        {"#": rank, "user": found.user, "score": found.score}
+        for rank, found in enumerate(page, options["offset"] + 1)
+    ]
+    title = heading(f"Users for {item}", page.source, page.generation)
+    call.result(page, lambda: print_rows(rows, title, page.note))
+
+
+@command()
+@click.argument("item")
+def item(call: Call, item: str) -> None:
+    """Show ITEM's title, tags, availability and attributes."""
+    with connect(call) as lfm:
+        found = lfm.item(item)
+    if found is None:
+        raise StreamLfmError(f"there is no item {item!r}")
+    details = {"title": found.title, "tags": found.tags, "available": found.available}
+    details["users" if is_implicit(lfm) else "ratings"] = found.ratings
+
+    def show() -> None:
+        print_fields(details, title=found.item)
+        if found.attributes:
+            print_fields(found.attributes, title="Attributes")
+
+    call.result(found, show)
 
 
 @command()
@@ -90,19 +141,20 @@ def predict(call: Call, user: str, item: str, context: dict[str, Any]) -> None:
 @command()
 @click.argument("user")
 @click.argument("item")
-@click.option("-n", type=int, default=10, show_default=True, help="How many ratings to name.")
+@click.option("-n", type=int, default=10, show_default=True, help="How many of USER's items to name.")
 @context_option
 def explain(call: Call, user: str, item: str, n: int, context: dict[str, Any]) -> None:
-    """Show how USER's ratings and the trend add up to ITEM's score."""
+    """Show how USER's history and the trend add up to ITEM's score."""
     with connect(call) as lfm:
         why = lfm.explain(user, item, n, context=context)
+    value, rest = ("weight", "(other events)") if is_implicit(lfm) else ("rating", "(other ratings)")
     parts = [
         *((reason.item, reason.title, reason.rating, reason.contribution) for reason in why.reasons),
-        ("(other ratings)", None, None, why.other_ratings),
+        (rest, None, None, why.other_ratings),
         ("(trending)", None, None, why.trending),
         ("(score)", None, None, why.score),
     ]
-    rows = [dict(zip(("item", "title", "rating", "contribution"), part, strict=True)) for part in parts]
+    rows = [dict(zip(("item", "title", value, "contribution"), part, strict=True)) for part in parts]
     title = heading(f"Why {why.title or item} for {user}", why.source, why.generation)
     call.result(why, lambda: print_rows(rows, title, why.note))
 
@@ -115,7 +167,7 @@ def similar(call: Call, items: tuple[str, ...], **options: Any) -> None:
     """List the items most like ITEM, or like several items together."""
     with connect(call) as lfm:
         page = lfm.similar(items, **options)
-    call.result(page, lambda: print_items(page, f"Items like {', '.join(items)}", options["offset"]))
+    call.result(page, lambda: print_items(lfm, page, f"Items like {', '.join(items)}", options["offset"]))
 
 
 @command()
@@ -135,7 +187,7 @@ def similar_users(call: Call, user: str, **options: Any) -> None:
 
 
 @command()
-@click.option("--all-time", is_flag=True, help="Count every rating alike, however old.")
+@click.option("--all-time", is_flag=True, help="Count old and new events alike.")
 @user_option
 @list_options
 def trending(call: Call, **options: Any) -> None:
@@ -143,10 +195,7 @@ def trending(call: Call, **options: Any) -> None:
     with connect(call) as lfm:
         page = lfm.trending(**options)
     title = "Most liked items" if options["all_time"] else "Trending items"
-    call.result(page, lambda: print_items(page, title, options["offset"]))
-
-
-_USERS_SHOWN = 20
+    call.result(page, lambda: print_items(lfm, page, title, options["offset"]))
 
 
 @command()
@@ -169,7 +218,7 @@ def mutual(call: Call, users: int | None, **options: Any) -> None:
         rows = [
             {"user": page.user, "source": page.source} | row
             for page in lists
-            for row in item_rows(page, options["offset"])
+            for row in item_rows(lfm, page, options["offset"])
         ]
         title = f"Items for {len(lists):,} of {lists.total:,} active users"
         print_rows(rows, heading(title, lists.source, lists.generation), lists.note)
@@ -180,11 +229,15 @@ def mutual(call: Call, users: int | None, **options: Any) -> None:
 @command()
 @click.argument("user")
 @paging(100)
+@click.option(
+    "--all", "everything", is_flag=True, help="The whole history, with every single event in --json."
+)
 @filters
-def history(call: Call, user: str, **options: Any) -> None:
-    """List USER's current ratings, newest first."""
+def history(call: Call, user: str, n: int, everything: bool, **options: Any) -> None:
+    """List USER's current ratings, or their events by item, newest first."""
     with connect(call) as lfm:
-        page = lfm.history(user, **options)
+        page = lfm.history(user, None if everything else n, events=everything, **options)
+    value, title = ("weight", "Events") if is_implicit(lfm) else ("rating", "Ratings")
 
     def show() -> None:
         rows = [
@@ -192,12 +245,14 @@ def history(call: Call, user: str, **options: Any) -> None:
                 "time (UTC)": f"{datetime.fromtimestamp(rated.timestamp, UTC):%Y-%m-%d %H:%M:%S}",
                 "item": rated.item,
                 "title": rated.title,
-                "rating": rated.rating,
+                value: rated.rating,
+                "events": ", ".join(f"{count} {name}" for name, count in (rated.types or {}).items()),
                 "tags": rated.tags,
                 "note": None if rated.available else "unavailable",
             }
             for rated in page
         ]
-        print_rows(rows, f"Ratings of {user}" + (f" ({len(page):,} of {page.total:,})" if page.total else ""))
+        share = f" ({len(page):,} of {page.total:,})" if page.total else ""
+        print_rows(rows, f"{title} of {user}{share}", page.note)
 
     call.result(page, show)

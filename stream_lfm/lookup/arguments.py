@@ -1,14 +1,25 @@
 """Reads a lookup's arguments, and states their limits."""
 
+import math
+import re
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from itertools import islice
-from numbers import Integral
-from typing import Any, Literal
+from numbers import Integral, Real
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from stream_lfm.errors import UsageError
 from stream_lfm.events import values
-from stream_lfm.events.values import MAX_ID_LENGTH, MAX_RATING, MAX_TAG_LENGTH, MAX_TAGS, Refusal, shown
+from stream_lfm.events.values import (
+    MAX_ID_LENGTH,
+    MAX_RATING,
+    MAX_TAG_LENGTH,
+    MAX_TAGS,
+    NUMBER,
+    Refusal,
+    shown,
+)
+from stream_lfm.lookup.catalog import COMPARISONS, Condition
 from stream_lfm.settings.durations import parse_duration
 from stream_lfm.store.layout import Keys, keys_of
 
@@ -22,6 +33,7 @@ MAX_REASONS = 20  # for each item of a list
 MAX_N_WITH_REASONS = 100
 MAX_RULES = 32  # in `where`, and in `boost`
 MAX_PINS = 100
+MAX_BOOST = 1e6  # and its inverse is the least
 DEFAULT_PEERS = 20
 
 Id = str | int
@@ -29,7 +41,41 @@ Ids = Id | Iterable[Id]
 Tags = str | Iterable[str]
 Context = Ids | Mapping[Any, float | None]
 Duration = str | float | timedelta
+Boosts = Mapping[str, float] | str | Iterable[str]  # as text, each is "rule:factor"
 Order = Literal["score", "predicted_rating"]
+
+_RULE = re.compile(r"([^=!<>]+)(!=|<=|>=|==?|<|>)([^=<>].*)", re.DOTALL)
+_MAX_RULE_LENGTH = 1_100  # an attribute's longest name and text
+
+
+class Filters(TypedDict, total=False):
+    """The keywords that every list of items takes."""
+
+    offset: int
+    allow: Ids | None
+    deny: Ids | None
+    tags: Tags | None
+    all_tags: Tags | None
+    exclude_tags: Tags | None
+    where: str | Iterable[str] | None
+
+
+class ListOptions(Filters, total=False):
+    """The keywords of lists that the model scores."""
+
+    include_seen: bool
+    seen_types: Tags | None
+    order: Order
+    boost: Boosts | None
+    pin: Ids | None
+    diversity: float
+
+
+class Rule(NamedTuple):
+    """One comparison of `where` or `boost`."""
+
+    condition: Condition
+    negated: bool
 
 
 def read_id(value: object, name: str) -> str:
@@ -58,6 +104,30 @@ def read_count(value: object, name: str, low: int, high: int) -> int:
     if isinstance(value, int | Integral) and not isinstance(value, bool) and low <= int(value) <= high:
         return int(value)
     raise UsageError(f"{name} must be a whole number from {low} to {high:,}, not {shown(value)}")
+
+
+def read_number(value: object, name: str, low: float, high: float) -> float:
+    if isinstance(value, Real) and not isinstance(value, bool) and low <= value <= high:  # type: ignore[operator]
+        return float(value)
+    raise UsageError(f"{name} must be a number from {low:g} to {high:g}, not {shown(value)}")
+
+
+def read_rules(given: str | Iterable[str], name: str) -> list[Rule]:
+    return [_read_rule(text, name) for text in _listed(given, name, MAX_RULES)]
+
+
+def read_boosts(given: Boosts) -> list[tuple[Rule, float]]:
+    boosts = []
+    for entry in _listed(given, "boost", MAX_RULES):
+        if isinstance(given, Mapping):
+            text, factor = entry, given[entry]
+        else:
+            text, _, digits = str(entry).rpartition(":")
+            if (factor := _number_in(digits)) is None or not text:
+                raise UsageError(f"boost: {shown(entry)} needs a rule and a factor, as in 'brand=acme:2'")
+        rule = _read_rule(text, "boost")
+        boosts.append((rule, read_number(factor, f"the boost of {shown(text)}", 1 / MAX_BOOST, MAX_BOOST)))
+    return boosts
 
 
 def read_tags(given: Tags, name: str) -> list[str]:
@@ -92,6 +162,25 @@ def read_search(text: object) -> str:
     if not isinstance(text, str) or len(text) > MAX_ID_LENGTH:
         raise UsageError(f"the text to search for must be text of at most {MAX_ID_LENGTH} characters")
     return text.encode(errors="replace").decode().strip()
+
+
+def _read_rule(text: object, name: str) -> Rule:
+    match = isinstance(text, str) and len(text) <= _MAX_RULE_LENGTH and _RULE.fullmatch(text.strip())
+    if not match:
+        raise UsageError(
+            f"{name}: {shown(text)} is not a comparison such as 'price<20' or 'brand=acme'; "
+            "the operators are =, !=, <, <=, > and >="
+        )
+    attribute, comparison, value = (part.strip().casefold() for part in match.groups())
+    number = _number_in(value)
+    if comparison in COMPARISONS and number is None:
+        raise UsageError(f"{name}: {comparison} needs a number, but {shown(text)} has {shown(value)}")
+    condition = Condition(attribute, comparison if comparison in COMPARISONS else "=", value, number)
+    return Rule(condition, comparison == "!=")
+
+
+def _number_in(text: str) -> float | None:
+    return float(text) if re.fullmatch(NUMBER, text.strip()) and math.isfinite(float(text)) else None
 
 
 def _read_rating(value: object, item: str) -> float | None:

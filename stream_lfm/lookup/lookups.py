@@ -1,14 +1,15 @@
 """Every question that can be asked of a store."""
 
 import sys
+from collections.abc import Iterable, Iterator
 from typing import Unpack
 
 import numpy as np
 
 from stream_lfm.errors import UsageError
-from stream_lfm.lookup import audience, browsing, personal
-from stream_lfm.lookup import window as windows
+from stream_lfm.lookup import browse, recommend
 from stream_lfm.lookup.arguments import (
+    DEFAULT_PEERS,
     MAX_BASKET,
     MAX_LIST,
     MAX_N,
@@ -18,8 +19,12 @@ from stream_lfm.lookup.arguments import (
     MAX_USERS,
     Context,
     Duration,
+    Filters,
     Id,
     Ids,
+    ListOptions,
+    Tags,
+    id_keys,
     read_context,
     read_count,
     read_id,
@@ -27,28 +32,44 @@ from stream_lfm.lookup.arguments import (
     read_search,
     read_window,
 )
-from stream_lfm.lookup.crowd import Crowds
-from stream_lfm.lookup.replica import Replica
-from stream_lfm.lookup.results import Explanation, FoundItem, Page, RatedItem, ScoredItem, SimilarUser
-from stream_lfm.lookup.selection import Filters, ListOptions, Selection
-from stream_lfm.lookup.subject import NO_RATINGS, Ratings, Subject
-from stream_lfm.lookup.view import View
-from stream_lfm.lookup.window import DEFAULT_PEERS, SIMILAR_CROWD, WINDOW_CROWD, Window
-from stream_lfm.store.layout import Side, key_of
+from stream_lfm.lookup.filters import ItemSelector, ListRules
+from stream_lfm.lookup.peers import (
+    MAX_ACTIVE_USERS,
+    MAX_WINDOW_USERS,
+    ActiveUserCache,
+    WindowRecommender,
+    audience,
+    similar_users,
+)
+from stream_lfm.lookup.recommend import NO_HISTORY, UserContext, UserHistory
+from stream_lfm.lookup.results import (
+    Explanation,
+    FoundItem,
+    Item,
+    Page,
+    RatedItem,
+    ScoredItem,
+    ScoredUser,
+    SimilarUser,
+)
+from stream_lfm.lookup.serving_model import ModelReloader, ServingModel
+from stream_lfm.store.layout import Keys, Side, key_of
 from stream_lfm.store.store import Store
+
+_BATCH = 256  # users read at a time
+_CELLS = 1 << 24  # of one batch's similarities to the active users
 
 
 class Lookups:
     """Thread-safe. Each answer reflects what was stored before the call, and comes from one generation.
 
-    Lists of items take these keywords: `offset`; `allow` and `deny` (item ids); `tags` (any of them),
-    `all_tags` and `exclude_tags`; and, where the model scores them, `include_seen` and `order`.
+    Lists of items take the keywords of `Filters`, and where the model scores them, those of `ListOptions`.
     """
 
     def __init__(self, store: Store, *, background: bool = False) -> None:
         self.store = store
-        self._reloader = self._replica = Replica(store, background=background)
-        self._crowds = Crowds()
+        self._reloader = ModelReloader(store, background=background)
+        self._active_users = ActiveUserCache()
 
     def recommend(
         self,
@@ -61,33 +82,58 @@ class Lookups:
         reasons: int = 0,
         **options: Unpack[ListOptions],
     ) -> Page[ScoredItem]:
-        """The best items that the user has not rated; popular ones for an unknown user.
+        """The best items that the user has not seen; popular ones for an unknown user.
 
         `context` is items, or {item: rating}, that count as just rated for this call alone; with no user it
         is an anonymous basket. With a `window` such as "15m", the items are those that the `peers` nearest
-        users liked in that time. `reasons` names that many of the user's ratings behind each item.
+        users liked in that time. `reasons` names that many of the user's items behind each one.
         """
-        selection = Selection(n, **options)
+        rules = ListRules(n, **options)
         if read_count(reasons, "reasons", 0, MAX_REASONS):
             read_count(n, "n, with reasons,", 1, MAX_N_WITH_REASONS)
         if window is None:
-            return personal.recommend(*self._subject(user, context), selection, reasons)
+            asker = self._user(user, context, events=rules.include_seen)
+            return recommend.recommend(asker, ItemSelector(asker.model, rules), reasons)
         if reasons:
             raise UsageError(
                 "reasons cannot be combined with window: such a list names the peers behind each item"
             )
         seconds, peers = read_window(window), read_count(peers, "peers", 1, MAX_PEERS)
-        view, subject = self._subject(user, context)
-        crowd = self._crowds.get(view, seconds, WINDOW_CROWD)
-        [page] = Window(view, crowd, peers, selection).recommend(np.array([_key(user)]), [subject])
-        return page
+        asker = self._user(user, context, events=rules.include_seen)
+        active = self._active_users.get(asker.model, seconds, MAX_WINDOW_USERS)
+        lists = WindowRecommender(ItemSelector(asker.model, rules), active, peers)
+        return next(lists.recommend(np.array([_key(user)]), [asker]))
 
     def recommend_many(
         self, users: Ids, n: int = 10, **options: Unpack[ListOptions]
     ) -> list[Page[ScoredItem]]:
         """`recommend` for each user, in their order, with few round trips."""
-        selection, names = Selection(n, **options), read_ids(users, "users", MAX_USERS)
-        return audience.recommend_many(self._replica.view(), names, selection)
+        rules, names = ListRules(n, **options), read_ids(users, "users", MAX_USERS)
+        selector = ItemSelector(self._reloader.model(), rules)
+        pages = [
+            recommend.recommend(user, selector)
+            for _, batch in self._batches(selector, id_keys(names))
+            for user in batch
+        ]
+        return list(_named(names, pages))
+
+    def recommend_all(self, n: int = 10, **options: Unpack[ListOptions]) -> Iterator[Page[ScoredItem]]:
+        """`recommend` for every user, in no particular order. The lists are made as they are taken."""
+        selector = ItemSelector(self._reloader.model(), ListRules(n, **options))
+        histories = self.store.histories
+        return (
+            page
+            for shard in self.store.layout.shards
+            for keys, batch in self._batches(selector, histories.keys(Side.USER, shard))
+            for page in _named(
+                histories.names(Side.USER, keys), (recommend.recommend(user, selector) for user in batch)
+            )
+        )
+
+    def again(self, user: Id, n: int = 10, **options: Unpack[ListOptions]) -> Page[ScoredItem]:
+        """The user's own items, by how likely they are to want each again; only those of `seen_types`."""
+        rules, asker = ListRules(n, **options), self._user(read_id(user, "user"), events=True)
+        return recommend.again(asker, ItemSelector(asker.model, rules))
 
     def mutual(
         self,
@@ -100,14 +146,23 @@ class Lookups:
         **options: Unpack[ListOptions],
     ) -> Page[Page[ScoredItem]]:
         """A window list for everyone active in the window, most recent first, or for `users` many of them."""
-        selection, seconds = Selection(n, **options), read_window(window)
+        rules, seconds = ListRules(n, **options), read_window(window)
         peers = read_count(peers, "peers", 1, MAX_PEERS)
         start = read_count(users_offset, "users_offset", 0, sys.maxsize)
         stop = None if users is None else start + read_count(users, "users", 1, sys.maxsize)
-        view = self._replica.view()
-        return audience.mutual(
-            view, self._crowds.get(view, seconds, None), slice(start, stop), peers, selection
-        )
+        model = self._reloader.model()
+        selector, active = ItemSelector(model, rules), self._active_users.get(model, seconds, None)
+        lists, total = WindowRecommender(selector, active, peers), len(active.keys)
+        size = int(np.clip(_CELLS // max(total, 1), 8, _BATCH))
+        pages = [
+            page
+            for keys, batch in self._batches(selector, active.keys[start:stop], size)
+            for page in _named(self.store.histories.names(Side.USER, keys), lists.recommend(keys, batch))
+        ]
+        if total > 1:
+            return Page(pages, "window", model.generation, total=total)
+        note = "fewer than two users were active in the window"
+        return Page(pages, "fallback", model.generation, note, total=total)
 
     def predict(self, user: Id, item: Id) -> float:
         """The rating that the user would give; from the biases alone where either is unknown."""
@@ -118,74 +173,131 @@ class Lookups:
     ) -> Page[ScoredItem]:
         """The score and predicted rating of exactly these items, in their order."""
         names = read_ids(items, "items", MAX_LIST)
-        return personal.predictions(*self._subject(user, context), names)
+        return recommend.predictions(self._user(user, context), names)
 
     def explain(
         self, user: Id | None, item: Id, n: int = 10, *, context: Context | None = None
     ) -> Explanation:
         """Split the item's score into the `n` ratings that weigh most, the other ratings, and trending."""
         item, n = read_id(item, "item"), read_count(n, "n", 1, MAX_N)
-        return personal.explain(*self._subject(user, context), item, n)
+        return recommend.explain(self._user(user, context), item, n)
 
     def similar(
         self, items: Ids, n: int = 10, *, user: Id | None = None, **options: Unpack[ListOptions]
     ) -> Page[ScoredItem]:
-        """Items like one item, or several together. With a `user`, those they have rated are left out."""
-        selection, names = Selection(n, **options), read_ids(items, "items", MAX_BASKET)
+        """Items like one item, or several together. With a `user`, those they have seen are left out."""
+        rules, names = ListRules(n, **options), read_ids(items, "items", MAX_BASKET)
         if not names:
             raise UsageError("items is empty: give at least one")
-        return browsing.similar(*self._subject(user), names, selection)
+        asker = self._user(user)
+        return recommend.similar(asker, ItemSelector(asker.model, rules), names)
 
     def trending(
         self, n: int = 10, *, all_time: bool = False, user: Id | None = None, **options: Unpack[ListOptions]
     ) -> Page[ScoredItem]:
-        """The items liked most lately, or of all time. With a `user`, those they have rated are left out."""
-        selection = Selection(n, **options)
-        return browsing.trending(*self._subject(user), selection, all_time)
+        """The items liked most lately, or of all time. With a `user`, those they have seen are left out."""
+        rules, asker = ListRules(n, **options), self._user(user)
+        return recommend.trending(asker, ItemSelector(asker.model, rules), all_time)
 
     def similar_users(
         self, user: Id, n: int = 10, *, offset: int = 0, window: Duration | None = None
     ) -> Page[SimilarUser]:
         """The users nearest in taste, among all or among those active in a window."""
-        selection, user = Selection(n, offset=offset), read_id(user, "user")
+        rules, user = ListRules(n, offset=offset), read_id(user, "user")
         seconds = None if window is None else read_window(window)
-        view, subject = self._subject(user)
-        if not subject.known:
-            return Page([], "fallback", view.generation, "no ratings are known, so nobody is similar")
-        crowd = self._crowds.get(view, seconds, WINDOW_CROWD if seconds else SIMILAR_CROWD)
-        found = windows.similar_users(view, crowd, _key(user), subject, selection)
-        return Page(found, "window" if seconds else "personal", view.generation)
+        asker = self._user(user)
+        model = asker.model
+        if not asker.informed:
+            return Page([], "fallback", model.generation, asker.lack("nobody is similar"))
+        active = self._active_users.get(model, seconds, MAX_WINDOW_USERS if seconds else MAX_ACTIVE_USERS)
+        found = similar_users(active, _key(user), asker, rules.n, rules.offset)
+        return Page(found, "window" if seconds else "personal", model.generation)
 
-    def history(self, user: Id, n: int = 100, **filters: Unpack[Filters]) -> Page[RatedItem]:
-        """The user's current ratings, newest first; `total` counts them all."""
-        selection = Selection(n, **filters)
-        return browsing.history(*self._ratings(read_id(user, "user")), selection)
+    def audience(
+        self,
+        item: Id,
+        n: int = 10,
+        *,
+        offset: int = 0,
+        include_seen: bool = False,
+        seen_types: Tags | None = None,
+    ) -> Page[ScoredUser]:
+        """The users most likely to want an item, of those who have not seen it."""
+        rules = ListRules(n, offset=offset, include_seen=include_seen, seen_types=seen_types)
+        item, model = read_id(item, "item"), self._reloader.model()
+        return audience(
+            ItemSelector(model, rules), self._active_users.get(model, None, MAX_ACTIVE_USERS), item
+        )
+
+    def history(
+        self, user: Id, n: int | None = 100, *, events: bool = False, **filters: Unpack[Filters]
+    ) -> Page[RatedItem]:
+        """The user's current ratings, newest first; all of them if `n` is None. `total` counts them all.
+
+        With implicit feedback, `events` adds each item's single events.
+        """
+        rules = ListRules(1 if n is None else n, **filters)
+        model, stored = self._history(read_id(user, "user"), events=True)
+        return browse.history(ItemSelector(model, rules), stored, n, events)
+
+    def item(self, item: Id) -> Item | None:
+        """An item's details; None if it is not in the store."""
+        return browse.item(self._reloader.model(), read_id(item, "item"))
 
     def search_items(self, text: str, n: int = 10, **filters: Unpack[Filters]) -> Page[FoundItem]:
         """Items whose id is the text, or whose title holds its words, whatever the case and accents.
 
         No text gives the most rated items.
         """
-        selection, text = Selection(n, **filters), read_search(text)
-        view = self._replica.view()
-        return browsing.search(view, text, selection) if text else browsing.most_rated(view, selection)
+        rules, text = ListRules(n, **filters), read_search(text)
+        return browse.search(ItemSelector(self._reloader.model(), rules), text)
 
     def recent_users(self, n: int = 10) -> list[str]:
         """The users who rated last, latest first."""
         n = read_count(n, "n", 1, MAX_N)
-        self._replica.view()  # notices a namespace that has appeared
+        self._reloader.model()  # notices a namespace that has appeared
         keys, _ = self.store.factors.active_users(0, n)
         return [name for name in self.store.histories.names(Side.USER, keys) if name]
 
-    def _subject(self, user: Id | None, context: Context | None = None) -> tuple[View, Subject]:
+    def _user(self, user: Id | None, context: Context | None = None, events: bool = False) -> UserContext:
         basket = read_context(context)
-        view, ratings = (self._replica.view(), NO_RATINGS) if user is None else self._ratings(user)
-        return view, Subject(view, ratings, basket)
+        model, stored = (self._reloader.model(), NO_HISTORY) if user is None else self._history(user, events)
+        return UserContext(model, stored, basket)
 
-    def _ratings(self, user: Id) -> tuple[View, Ratings]:
-        key = _key(user)
-        view, entries = self._replica.read(lambda: self.store.histories.read_user(key))
-        return view, Ratings(entries.other, entries.value, entries.time)
+    def _history(self, user: Id, events: bool) -> tuple[ServingModel, UserHistory]:
+        """One round trip reads the user's history and impressions, and the head of the feed."""
+        store, key = self.store, _key(user)
+        while True:
+            layout, shown, singles = store.layout, store.impressions.latest(key), None
+            if events and store.feedback == "implicit":
+                head, entries, singles, [impressions] = store.histories.read_user_events(key, shown)
+            else:
+                head, entries, [impressions] = store.histories.read_user(key, shown)
+            model = self._reloader.model(head)
+            if model.layout is layout:  # else the namespace has appeared, with other shards or feedback
+                return model, UserHistory.of(entries, 0, singles, impressions)
+
+    def _batches(
+        self, selector: ItemSelector, users: Keys, size: int = _BATCH
+    ) -> Iterator[tuple[Keys, list[UserContext]]]:
+        store, repeats = self.store, selector.rules.include_seen and self.store.feedback == "implicit"
+        for start in range(0, len(users), size):
+            keys = users[start : start + size]
+            if repeats:
+                entries, events = store.histories.read_both(keys)
+            else:
+                entries, events = store.histories.read(Side.USER, keys).entries, None
+            impressions = store.servers.run(map(store.impressions.latest, keys.tolist()))
+            histories = (UserHistory.of(entries, row, events, shown) for row, shown in enumerate(impressions))
+            yield keys, [UserContext(selector.model, history) for history in histories]
+
+
+def _named(names: Iterable[str | None], pages: Iterable[Page[ScoredItem]]) -> Iterator[Page[ScoredItem]]:
+    """A user with no name has just been forgotten."""
+    for name, page in zip(names, pages, strict=True):
+        if name:
+            page.user = name
+            yield page
 
 
 def _key(user: Id | None) -> int:

@@ -7,6 +7,7 @@ value. The write script merges a change into it part by part, and the latest val
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -81,17 +82,6 @@ def unpack_columns(packed: list[bytes | None]) -> ListingColumns:
     )
 
 
-def encode(key: int, name: bytes, time: int, details: ItemDetails) -> list[tuple[bytes, bytes]]:
-    """The hash fields and values that a `set_item` writes in format 1."""
-    field, stamp = struct.pack("<q", key), struct.pack("<q", time)
-    parts = zip(_PARTS, (name.decode(), *details[:3]), strict=True)
-    return [
-        (field + part.encode(), stamp + msgspec.json.encode(value))
-        for part, value in parts
-        if value is not None
-    ]
-
-
 class Catalog:
     def __init__(self, servers: Servers, layout: Layout) -> None:
         self._servers = servers
@@ -99,18 +89,12 @@ class Catalog:
 
     def packed(self, keys: Keys) -> list[bytes | None]:
         """Each key's packed listing. An item that no `set_item` named has none."""
-        old = {
-            int(keys_from([field])[0]): listing
-            for shard in self._layout.shards
-            for field, listing in self._format_1(shard).items()
-        }
-        found = read_fields(self._servers, self._layout, "listings", keys)
-        return [one or old.get(key) for key, one in zip(keys.tolist(), found, strict=True)]
+        return read_fields(self._servers, self._layout, "listings", keys)
 
     def scan(self) -> Iterator[tuple[Keys, list[bytes]]]:
         """Every key and its packed listing, in pieces. While items are added, one may come twice."""
         for shard in self._layout.shards:
-            for piece in (self._format_1(shard), *scan(self._servers, shard, "listings")):
+            for piece in scan(self._servers, shard, "listings"):
                 yield keys_from(list(piece)), list(piece.values())
 
     def read(self) -> dict[int, Listing]:
@@ -133,18 +117,19 @@ class Catalog:
                     yield item, time, ItemDetails(*map(values.get, _PARTS[1:]), attributes or None)
 
     def migrate(self, shard: Shard) -> None:
-        """Rewrite a shard's catalogue of format 1. If this is interrupted, it can be run again."""
-        listings = list(self._format_1(shard).items())
-        for start in range(0, len(listings), ROWS_PER_CALL):
-            some = listings[start : start + ROWS_PER_CALL]
-            self._servers.run([shard.call("HSETNX", "listings", *listing) for listing in some])
-        self._servers.one(shard.call("UNLINK", "catalog"))
+        """Rewrite a shard's catalogue of format 1. If this is interrupted, it can be run again.
 
-    def _format_1(self, shard: Shard) -> dict[bytes, bytes]:
-        """Format 1 had a field for each part: the key and the part's name, holding its time and JSON."""
+        That had a field for each part: the key and the part's name, holding its time and JSON.
+        """
         listings: defaultdict[bytes, dict[str, _Part]] = defaultdict(dict)
         for piece in scan(self._servers, shard, "catalog"):
             for field, stamped in piece.items():
                 [time] = struct.unpack_from("<q", stamped)
                 listings[field[:8]][field[8:].decode()] = _Part(time, msgspec.json.decode(stamped[8:]))
-        return {field: msgspec.msgpack.encode(parts) for field, parts in listings.items()}
+        calls = (
+            shard.call("HSETNX", "listings", field, msgspec.msgpack.encode(parts))
+            for field, parts in listings.items()
+        )
+        while some := list(islice(calls, ROWS_PER_CALL)):
+            self._servers.run(some)
+        self._servers.one(shard.call("UNLINK", "catalog"))

@@ -31,6 +31,11 @@ def test_json_is_what_python_answers(lfm, settings, run_cli):
         "recommend --context space-1=2,crime-1 --order predicted-rating": (
             lfm.recommend(context={"space-1": 2, "crime-1": None}, order="predicted_rating")
         ),
+        f"again {FAN} --where year<1990 --where region=de --boost studio=acme:3 --pin a --diversity .5": (
+            lfm.again(FAN, where=["year<1990", "region=de"], boost={"studio=acme": 3}, pin="a", diversity=0.5)
+        ),
+        "audience crime-1 --include-seen": lfm.audience("crime-1", include_seen=True),
+        "item crime-1": lfm.item("crime-1"),
         f"explain {FAN} crime-1 -n 2": lfm.explain(FAN, "crime-1", 2),
         f"similar crime-1 space-1 --user {FAN}": lfm.similar(["crime-1", "space-1"], user=FAN),
         f"similar-users {FAN}": lfm.similar_users(FAN),

@@ -27,6 +27,11 @@ def cinema():
             item=film,
             title=film.replace("-", " Story ").title(),
             tags=[genre_of(film).title(), *(["Classic"] if number % 2 == 0 else [])],
+            attributes={
+                "year": 1960 + number,
+                "studio": "Acme" if number % 3 == 0 else "Other",
+                "region": ["at", "de"] if number % 4 < 2 else ["fr"],
+            },
             timestamp=START,
         )
         for number, film in enumerate(FILMS)

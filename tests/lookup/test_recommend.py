@@ -1,10 +1,11 @@
+import time
 from dataclasses import replace
 
 import msgspec
 import pytest
 
 from stream_lfm import Event, Recommender
-from stream_lfm.model import scorer as taste
+from stream_lfm.model import signals
 from tests.support.cinema import FILMS, LATER, VIEWERS, cinema, genre_of, ids, rate
 
 FAN = "crime-fan-0"
@@ -24,7 +25,7 @@ def test_a_page_reads_like_a_list_and_encodes_as_the_documented_json(shared):
     assert (len(page), page[-1], page[:2], page) == (3, page.items[2], page.items[:2], list(page))
     document = msgspec.json.decode(msgspec.json.encode(page))
     assert list(document) == ["items", "source", "generation"]
-    assert list(document["items"][0]) == ["item", "score", "predicted_rating", "title", "tags"]
+    assert list(document["items"][0]) == ["item", "score", "predicted_rating", "title", "tags", "attributes"]
     assert page[0].title == page[0].item.replace("-", " Story ").title()
 
 
@@ -106,8 +107,8 @@ def test_reasons_name_the_liked_ratings_behind_each_item(shared):
     assert "no ratings" in shared.explain(FAN, "unknown").note
 
 
-def test_a_history_longer_than_taste_reads_is_still_left_out(lfm, monkeypatch):
-    monkeypatch.setattr(taste, "MAX_HISTORY", 5)
+def test_a_history_longer_than_the_scorer_reads_is_still_left_out(lfm, monkeypatch):
+    monkeypatch.setattr(signals, "MAX_HISTORY", 5)
     lfm.ingest([rate("bot", film, 4, LATER + second) for second, film in enumerate(FILMS[:-2])])
     assert sorted(ids(lfm.recommend("bot"))) == FILMS[-2:]
     assert {*ids(lfm.explain("bot", FILMS[-1]).reasons)} <= {*FILMS[-7:-2]}
@@ -125,3 +126,39 @@ def test_implicit_feedback(settings):
         assert sum(reason.contribution for reason in why.reasons) + why.trending == pytest.approx(
             why.score, abs=1e-5
         )
+
+
+def test_an_item_with_no_events_is_recommended_filtered_and_has_similar_items(lfm):
+    lfm.set_item("space-new", title="Space Story Returns", tags=["Space"], attributes={"year": 2030})
+    assert "space-new" in ids(lfm.recommend("space-fan-1", 20))
+    for user in (FAN, "stranger"):
+        assert ids(lfm.recommend(user, where="year>2025")) == ["space-new"]
+    for page in (lfm.similar("space-new", 5), lfm.recommend(context="space-new", n=5)):
+        assert (page.source, {genre_of(item) for item in ids(page)}) == ("personal", {"space"})
+
+
+def test_items_that_nobody_else_has_give_the_labelled_fallback(lfm):
+    lfm.ingest([rate("loner", "x1"), rate("loner", "x2")])
+    for step in (lambda: None, lfm.retrain):
+        step()
+        page = lfm.recommend("loner")
+        assert (page.source, ids(page)) == ("fallback", ids(lfm.recommend("stranger", deny=["x1", "x2"])))
+        assert "popular" in page.note
+        assert lfm.similar("x1").source == lfm.similar_users("loner").source == "fallback"
+        assert lfm.audience("x1").source == "fallback"
+
+
+def test_no_reason_is_a_dislike(shared):
+    for viewer in VIEWERS[::9]:
+        reasons = [reason for found in shared.recommend(viewer, 47, reasons=20) for reason in found.reasons]
+        assert min(reason.rating for reason in reasons) >= 4
+
+
+def test_ignored_impressions_sink_and_come_back(lfm):
+    for user, days_ago, sinks in [(FAN, 0, True), ("stranger", 0, True), ("crime-fan-1", 20, False)]:
+        best = ids(lfm.recommend(user, 3))
+        when = time.time() - days_ago * 86_400
+        lfm.ingest(Event(op="impression", user=user, items=best[:2], timestamp=when - n) for n in range(12))
+        for page in (lfm.recommend(user, 3), *lfm.recommend_many([user], 3)):
+            assert page[0].item == best[2 if sinks else 0]
+        assert {*best} <= {*ids(lfm.recommend(user, 100))}

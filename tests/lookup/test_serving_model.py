@@ -8,7 +8,7 @@ import redis
 from stream_lfm import Event, Recommender
 from stream_lfm.errors import UnavailableError
 from stream_lfm.local.redis_server import RedisServer
-from stream_lfm.lookup import replica
+from stream_lfm.lookup import filters, serving_model
 from stream_lfm.store import feed
 from stream_lfm.store.item_cache import ItemFactorCache
 from tests.support.cinema import FILMS, LATER, VIEWERS, cinema, genre_of, ids, outline, rate
@@ -29,7 +29,9 @@ def ask_everything(lfm, user=FAN, item="crime-1"):
         lfm.explain(user, item),
         lfm.similar(item),
         lfm.similar_users(user),
-        lfm.trending(),
+        lfm.trending(pin=item, boost={"tags=crime": 2}, diversity=0.5),
+        lfm.again(user),
+        lfm.audience(item),
         lfm.history(user),
         lfm.search_items(item),
     ]
@@ -46,12 +48,12 @@ def held_loads(monkeypatch):
     """While the event is clear, a follower thread cannot finish loading."""
     free, load = threading.Event(), ItemFactorCache.load
 
-    def slow_load(store):
+    def slow_load(store, **options):
         if threading.current_thread().name == "lookup-follower":
             assert free.wait(60)
-        return load(store)
+        return load(store, **options)
 
-    monkeypatch.setattr(replica, "QUICK_RELOAD", 0)
+    monkeypatch.setattr(serving_model, "QUICK_RELOAD", 0)
     monkeypatch.setattr(ItemFactorCache, "load", slow_load)
     return free
 
@@ -133,7 +135,7 @@ def test_a_server_answers_while_a_generation_loads(lfm, settings, held_loads, mo
 
 @both_modes
 def test_threads_get_whole_answers_during_writes_and_retrains(lfm, settings, monkeypatch, background):
-    monkeypatch.setattr(replica, "QUICK_RELOAD", 0)
+    monkeypatch.setattr(serving_model, "QUICK_RELOAD", 0)
     stop = threading.Event()
 
     def ask(reader):
@@ -181,3 +183,46 @@ def test_recovers_from_a_redis_that_comes_back_older_or_empty(settings, own_redi
         assert (lfm.recommend(FAN).generation, lfm.search_items("story")) == (None, [])
         lfm.ingest([rate("a", "x"), rate("b", "y")])
         assert ids(lfm.recommend("a")) == ["y"]
+
+
+def test_a_slow_lookup_holds_up_no_other(lfm, monkeypatch):
+    """One is stopped in a read from Redis, and then in a scan, while another follows a write."""
+    for place, name in [(feed.Feed, "since"), (filters, "top_n")]:
+        reached, free, original = threading.Event(), threading.Event(), getattr(place, name)
+
+        def held(*arguments, events=(reached, free), original=original, **options):
+            if threading.current_thread().name.startswith("slow"):
+                events[0].set()
+                assert events[1].wait(60)
+            return original(*arguments, **options)
+
+        monkeypatch.setattr(place, name, held)
+        lfm.trending()
+        lfm.ingest([rate("u", f"before-{name}")])
+        with ThreadPoolExecutor(1, "slow") as pool:
+            slow = pool.submit(lfm.trending, 1000)
+            assert reached.wait(60)
+            lfm.ingest(rate("u", f"{name}-{number}") for number in range(200))
+            assert f"{name}-0" in ids(lfm.trending(1000))
+            free.set()
+            assert f"before-{name}" in ids(slow.result())
+
+
+def test_items_that_have_left_the_store_leave_memory(lfm, monkeypatch):
+    monkeypatch.setattr(serving_model, "QUICK_RELOAD", 0)
+    lfm.ingest(rate("flood", f"junk-{number}") for number in range(100))
+    assert len(lfm.trending(1000)) == len(FILMS) + 100
+    lfm.forget_user("flood")
+    assert len(lfm._reloader.model().keys) == len(FILMS)
+
+
+def test_round_trips_of_a_lookup(lfm, settings, monkeypatch):
+    with Recommender(settings) as reader:
+        reader.recommend(FAN)
+        trips, start = [], reader.store.servers.start
+        monkeypatch.setattr(reader.store.servers, "start", lambda calls: trips.append(1) or start(calls))
+        reader.recommend(FAN, where="year>0", reasons=2)
+        assert len(trips) == 1
+        lfm.ingest([rate(FAN, "crime-1")])
+        reader.recommend(FAN)
+        assert len(trips) == 1 + 3

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from stream_lfm import Recommender
-from stream_lfm.lookup import audience, window
+from stream_lfm.lookup import lookups, peers
 from tests.support.cinema import FILMS, LATER, VIEWERS, genre_of, ids, rate
 
 FAN = "crime-fan-0"
@@ -68,7 +68,7 @@ def test_an_empty_window_falls_back_and_says_so(lfm):
 
 
 def test_mutual_equals_a_window_lookup_for_each_active_user(shared, monkeypatch):
-    monkeypatch.setattr(audience, "_BLOCK", 16)
+    monkeypatch.setattr(lookups, "_BATCH", 16)
     lists = shared.mutual("3h", 5)
     assert [page.user for page in lists] == shared.recent_users(lists.total)
     assert 16 < lists.total < len(VIEWERS)
@@ -101,5 +101,15 @@ def test_an_event_dated_ahead_does_not_empty_the_window(lfm):
 def test_a_bot_is_nobodys_peer(lfm, monkeypatch):
     lfm.ingest(rate("bot", film, 5) for film in FILMS[:20])
     assert lfm.recommend(FAN, window="1m")[0].peers[0].user == "bot"
-    monkeypatch.setattr(window, "MAX_PEER_RATINGS", 19)
+    monkeypatch.setattr(peers, "MAX_PEER_RATINGS", 19)
     assert lfm.recommend(FAN, window="1m").source == "personal"
+
+
+def test_an_audience_likes_the_genre_and_has_not_seen_the_item(shared):
+    everyone = shared.audience("space-4", 100, include_seen=True)
+    raters = {user for user in VIEWERS if shared.history(user, allow="space-4")}
+    page = shared.audience("space-4", 5, offset=1)
+    assert (len(everyone), page.source) == (len(VIEWERS), "personal")
+    assert page == [found for found in everyone if found.user not in raters][1:6]
+    assert {genre_of(found.user) for found in page} == {"space"}
+    assert "most active" in shared.audience("unknown").note

@@ -1,0 +1,275 @@
+"""The model that lookups are answered from, and how it is kept in step with the store."""
+
+import copy
+import logging
+import threading
+import time
+from itertools import compress
+from operator import ne
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_lfm.errors import StreamLfmError
+from stream_lfm.lookup.catalog import CatalogIndex, Mask, Numbers, with_room
+from stream_lfm.model.params import Params, Scale
+from stream_lfm.model.table import ItemTable
+from stream_lfm.store.catalog import Listing, unpack_columns
+from stream_lfm.store.factors import FactorRows
+from stream_lfm.store.feed import NO_KEYS, FeedHead
+from stream_lfm.store.item_cache import ItemFactorCache
+from stream_lfm.store.key_index import KeyIndex
+from stream_lfm.store.layout import Keys, Side
+from stream_lfm.store.store import Store
+
+log = logging.getLogger(__name__)
+
+QUICK_RELOAD = 1_000  # items; fewer load in a few milliseconds, so a lookup never leaves it to the follower
+_POLL_SECONDS = 0.1
+_LISTINGS_PER_PIECE = 50_000
+_UNTRAINED = Params("ratings", 2, Scale(0.0, 1.0, 0.0, 0.0))
+
+
+class ModelUpdate(NamedTuple):
+    """What has changed in the store since a serving model's position in the feed."""
+
+    began: float  # before it was read, by the monotonic clock
+    position: bytes | None  # None: the feed no longer reaches back far enough
+    factors: FactorRows | None = None
+    listed: Keys = NO_KEYS
+    listings: list[bytes | None] = []  # noqa: RUF012
+    superseded: bool = False  # another generation is live
+
+
+class ServingModel:
+    """One generation's item rows and the catalogue, under one numbering of the items.
+
+    A lookup keeps to one of these, and needs no lock. `updated` gives a new one that shares the large
+    arrays, so a lookup under way may see an item's newer row, but never a change in the number of items.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.layout = store.layout
+        self.read_at = time.monotonic()  # it reflects everything that was stored before then
+        self.position = store.feed.head().position  # before the scans, so that no change is missed
+        self.outdated = False  # the feed cannot bring it up to date, so it has to be loaded anew
+        self.lost_feed = False  # even its listings may be out of date
+        self._cache = cache = ItemFactorCache.load(store, serving=True)
+        self.generation = cache.generation.number if cache else None
+        self.generation_id = cache.generation.id if cache else None
+        self.table = cache.table if cache else ItemTable(_UNTRAINED)
+        self._index = cache.index if cache else KeyIndex()
+        self.catalog = CatalogIndex()
+        self._counts = self.table.counts.copy()
+        self._unlisted: dict[int, Listing] = {}  # the ids of items that no `set_item` named, by key
+        self._departures = 0
+        pieces = list(store.catalog.scan())
+        keys, places = np.unique(np.concatenate([NO_KEYS, *(keys for keys, _ in pieces)]), return_index=True)
+        packed = np.array([listing for _, listings in pieces for listing in listings], object)
+        self._put_listings(keys, packed[places].tolist())
+
+    @property
+    def keys(self) -> Keys:
+        """Each row's item."""
+        return self._index.keys
+
+    @property
+    def counts(self) -> NDArray[np.float32]:
+        """Each item's number of ratings. The table's own column is slow to scan."""
+        return self._counts[: len(self._index)]
+
+    def rows(self, keys: Keys) -> NDArray[np.int32]:
+        """Each item's row, or -1. A lookup adds no rows, whatever ids it is given."""
+        rows = self._index.find(keys)
+        rows[rows >= len(self._index)] = -1  # added by a later update
+        return rows
+
+    def scored_rows(self, keys: Keys) -> NDArray[np.int32]:
+        """The same, with -1 also for an item that has no ratings, title or tags."""
+        rows = self.rows(keys)
+        if self.table.size:
+            rows[~self.table.listable[rows]] = -1
+        return rows
+
+    def in_store(self, rows: Numbers) -> Mask:
+        """Whether each item has ratings or a listing. Row -1 has neither."""
+        return (self._counts[rows] > 0) | self.catalog.listed(rows)
+
+    def listings(self, keys: Keys, rows: Numbers | None = None) -> list[Listing | None]:
+        """An item that no `set_item` named has only its id. None is an item that has left the store."""
+        rows = self.rows(keys) if rows is None else rows
+        wanted, unlisted = keys.tolist(), self._unlisted
+        found = [
+            one or unlisted.get(key) for key, one in zip(wanted, self.catalog.listings(rows), strict=True)
+        ]
+        if missing := [place for place, listing in enumerate(found) if listing is None]:
+            for place, name in zip(
+                missing, self.store.histories.names(Side.ITEM, keys[missing]), strict=True
+            ):
+                if name is not None:
+                    found[place] = listing = Listing(name)
+                    if self._counts[rows[place]]:  # so that it is dropped with the item's last rating
+                        unlisted[wanted[place]] = listing
+        return found
+
+    def withdrawn_since(self, rows: Numbers) -> Numbers:
+        """Those of the rows that the store no longer offers. A model that has lost the feed must ask."""
+        packed = self.store.catalog.packed(self.keys[rows])
+        deleted = self.catalog.listed(rows) & np.array([listing is None for listing in packed], np.bool_)
+        return rows[deleted | ~np.array(unpack_columns(packed).available, np.bool_)]
+
+    def read_update(self, head: FeedHead) -> ModelUpdate:
+        """Listings are followed for as long as the feed allows, even after the generation is superseded."""
+        store, began, superseded = self.store, time.monotonic(), False
+        if head.generation != self.generation_id and not self.outdated:
+            # The caller may have read the head before this generation went live.
+            superseded = store.feed.head().generation != self.generation_id
+        changes = store.feed.since(self.position)
+        if changes is None:
+            return ModelUpdate(began, None)
+        factors = None
+        if self.generation_id and len(changes.items) and not (superseded or self.outdated):
+            factors = store.factors.read(
+                self.generation_id, Side.ITEM, changes.items, self.table.params.width
+            )
+        listings = store.catalog.packed(changes.listings) if len(changes.listings) else []
+        return ModelUpdate(began, changes.position, factors, changes.listings, listings, superseded)
+
+    def updated(self, update: ModelUpdate) -> "ServingModel":
+        """To be called once, and only on the latest model."""
+        new = copy.copy(self)
+        new.read_at, new.position = update.began, update.position or self.position
+        new.lost_feed = update.position is None
+        if update.factors is not None or len(update.listed):
+            new.table, new._index = copy.copy(self.table), copy.copy(self._index)
+            if self._cache:
+                new._cache = copy.copy(self._cache)
+                new._cache.table, new._cache.index = new.table, new._index
+            new._put(update)
+            new.table.prepare()
+        # The rows of items that have left the store are freed by loading anew.
+        bloated = new._departures > max(QUICK_RELOAD, len(new.keys) // 2)
+        new.outdated |= new.lost_feed or update.superseded or bloated
+        return new
+
+    def _put(self, update: ModelUpdate) -> None:
+        changed, factors = update.listed, update.factors
+        if factors is not None and self._cache:
+            self._cache.put(factors)
+            changed = np.append(changed, factors.keys[factors.counts == 0])
+        self._put_listings(update.listed, update.listings)
+        if factors is not None:
+            self._counts[self.rows(factors.keys)] = factors.counts
+        if len(changed):
+            self._departures += int(np.count_nonzero(~self.in_store(self.rows(changed))))
+            for key in changed.tolist():
+                self._unlisted.pop(key, None)
+
+    def _put_listings(self, keys: Keys, packed: list[bytes | None]) -> None:
+        replaced = self.catalog.packed(self.rows(keys))
+        known, rows = len(self._index), self._index.add(keys)
+        if len(self._index) > known:
+            self.table.reserve(np.arange(known, len(self._index), dtype=np.int32), self.keys[known:])
+        available = np.empty(len(rows), np.bool_)
+        for start in range(0, len(rows), _LISTINGS_PER_PIECE):
+            piece = slice(start, start + _LISTINGS_PER_PIECE)
+            titles, tags, available[piece] = unpack_columns(packed[piece])
+            old = unpack_columns(replaced[piece])
+            changed = list(map(ne, zip(titles, tags, strict=True), zip(old.titles, old.tags, strict=True)))
+            if self._cache and any(changed):
+                self.table.describe(
+                    rows[piece][changed], [*compress(titles, changed)], [*compress(tags, changed)]
+                )
+        self._counts = with_room(self._counts, len(self._index) + 1, 0)  # the spare one is row -1's
+        self.catalog = self.catalog.updated(len(self._index), rows, packed, rows[~available])
+
+
+class ModelReloader:
+    """Thread-safe. With `background`, a thread loads each new serving model while the old one answers."""
+
+    def __init__(self, store: Store, *, background: bool = False) -> None:
+        self._store = store
+        self._model: ServingModel | None = None
+        self._updating = threading.Lock()  # held only to apply what has been read already
+        self._loading = threading.Lock()  # only lookups that have no model to answer from wait for it
+        self._closed = threading.Event()
+        self._follower = None
+        if background:
+            self._refresh()
+            self._follower = threading.Thread(target=self._keep_up, name="lookup-follower", daemon=True)
+            self._follower.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._follower:
+            self._follower.join()
+
+    def await_follower(self) -> None:
+        """Make the next lookup use the live generation, which without a follower it does anyway."""
+        if self._follower:
+            self._refresh()
+
+    def model(self, head: FeedHead | None = None, *, wait: bool = False) -> ServingModel:
+        """A model that has reached a head of the feed, by default the present one.
+
+        While the follower loads a new generation, this is the old one, unless the caller will `wait`.
+        """
+        store = self._store
+        head, asked, model = head or store.feed.head(), time.monotonic(), self._model
+        if model and not model.generation and head.position != model.position:
+            store.attach(create=False)  # the namespace may have appeared, with other shards or feedback
+        while True:
+            if model is None or model.layout is not store.layout or self._must_load(model, head, wait):
+                model = self._load()
+            elif model.lost_feed or model.read_at > asked or _has_reached(model, head):
+                return model
+            else:
+                model = self._update(model, head)
+
+    def _must_load(self, model: ServingModel, head: FeedHead, wait: bool) -> bool:
+        if not model.outdated:
+            return False
+        following = self._follower and self._follower.is_alive()  # a thread does not survive a fork
+        return wait or not following or not head.generation or model.table.live_count < QUICK_RELOAD
+
+    def _update(self, model: ServingModel, head: FeedHead) -> ServingModel | None:
+        update = model.read_update(head)
+        with self._updating:
+            if self._model is model:  # else another thread was quicker
+                self._model = model.updated(update)
+            return self._model
+
+    def _load(self) -> ServingModel:
+        store = self._store
+        with self._loading:
+            model = self._model
+            if model is None or model.outdated or model.layout is not store.layout:
+                store.attach(create=False)
+                loaded = ServingModel(store)
+                loaded.table.prepare()  # once, rather than by each waiting lookup
+                if model and threading.current_thread() is self._follower:
+                    loaded.catalog.build_indexes()
+                with self._updating:
+                    self._model = model = loaded
+            return model
+
+    def _refresh(self) -> ServingModel:
+        return self.model(wait=True)
+
+    def _keep_up(self) -> None:
+        failing = False
+        while not self._closed.wait(_POLL_SECONDS):
+            try:
+                self._refresh().catalog.build_indexes()
+                failing = False
+            except Exception as error:  # the follower must outlive any outage
+                if not failing:
+                    unexpected = not isinstance(error, StreamLfmError)
+                    log.warning("Lookups cannot follow the store: %s", error, exc_info=unexpected)
+                failing = True
+
+
+def _has_reached(model: ServingModel, head: FeedHead) -> bool:
+    return head.position == model.position and (head.generation == model.generation_id or model.outdated)
