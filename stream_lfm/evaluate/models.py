@@ -31,6 +31,8 @@ class LiveModel(System):
         self._terms = terms_of(np.array(list(dataset.catalog), np.int32), titles, tags)
         self.trained = train(training.rows, item_count, dataset.feedback, self._settings, terms=self._terms)
         self.table = self.table_as_trained()
+        # Items are numbered as they first appear, so ties broken by number would favour the next new one.
+        self.keys = np.random.default_rng(0).permutation(item_count)
         self._user_rows = self.trained.user_rows.copy()
         self._user_count = self.trained.params.user_count
         self._users = LiveRows(training.rows, dataset)
@@ -56,7 +58,7 @@ class LiveModel(System):
         return UserScorer(self.table, *history).predict(items)
 
     def recommend(self, user: int, history: History, n: int, exclude: Items) -> Items:
-        return UserScorer(self.table, *history).top(n, exclude=exclude)[0]
+        return UserScorer(self.table, *history).top(n, exclude=exclude, keys=self.keys)[0]
 
     def facts(self) -> dict[str, str]:
         """What the training chose, in words."""
@@ -101,7 +103,7 @@ class FrozenModel(System):
         return UserScorer(self._table, *self._users[user]).predict(items)
 
     def recommend(self, user: int, history: History, n: int, exclude: Items) -> Items:
-        return UserScorer(self._table, *self._users[user]).top(n, exclude=exclude)[0]
+        return UserScorer(self._table, *self._users[user]).top(n, exclude=exclude, keys=self._live.keys)[0]
 
 
 class SignalModel(System):
@@ -114,7 +116,9 @@ class SignalModel(System):
         self._weights = weights_alone(self._live.trained.params, self._signal)
 
     def recommend(self, user: int, history: History, n: int, exclude: Items) -> Items:
-        return UserScorer(self._live.table, *history, weights=self._weights).top(n, exclude=exclude)[0]
+        return UserScorer(self._live.table, *history, weights=self._weights).top(
+            n, exclude=exclude, keys=self._live.keys
+        )[0]
 
 
 def single_signals(live: LiveModel) -> list[System]:

@@ -34,10 +34,6 @@ def defect(built: Built, candidate: ItemFactorCache) -> str | None:
     return defect_of(candidate.table) if all(map(math.isfinite, figures)) else "its factors are not finite"
 
 
-def is_finite(built: Built, candidate: ItemFactorCache) -> bool:
-    return defect(built, candidate) is None
-
-
 def defect_of(table: ItemTable) -> str | None:
     params, rows = table.params, table.rows
     if not np.isfinite(rows).all():

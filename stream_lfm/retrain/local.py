@@ -19,8 +19,7 @@ from stream_lfm.store.key_index import KeyIndex
 from stream_lfm.store.layout import Keys, Shard, Side
 from stream_lfm.store.read_ahead import read_ahead
 from stream_lfm.store.store import Store
-from stream_lfm.update.recovery import catch_up
-from stream_lfm.update.solver import FoldInSolver
+from stream_lfm.update.recovery import finish_erasures
 
 
 def survey_items(job: Job) -> tuple[KeyIndex, NDArray[np.int64], NDArray[np.int64]]:
@@ -31,8 +30,7 @@ def survey_items(job: Job) -> tuple[KeyIndex, NDArray[np.int64], NDArray[np.int6
     store = job.store
     surveyed, surveyed_versions, surveyed_sizes = store.histories.survey(Side.ITEM)
     # An erasure changes the items first, so these versions may cover one that the users do not show yet.
-    if len(store.erasure.erase_forgotten()[0]):
-        catch_up(FoldInSolver(store))
+    finish_erasures(store)
     items = KeyIndex()
     if job.live:
         items.add(job.live.index.keys)
@@ -45,8 +43,8 @@ def survey_items(job: Job) -> tuple[KeyIndex, NDArray[np.int64], NDArray[np.int6
 def read_users(store: Store, shard: Shard, keys: Keys | None = None) -> Iterator[History]:
     """A shard's users, in pieces. Reading all of them anyway, this also compacts and expires."""
     for segments in read_ahead(store.histories.scan(Side.USER, shard, compact=True, keys=keys)):
-        store.erasure.expire_deletes(shard, segments, store.settings.deletion_memory)
-        yield History(segments.keys, segments.versions, segments.merge(store.histories.implicit))
+        store.erasure.tidy(shard, segments)
+        yield History(segments.keys, segments.versions, store.histories.entries(segments))
 
 
 def train_locally(job: Job) -> Built:
