@@ -126,8 +126,7 @@ class Updater:
             if solver.items is None:  # otherwise the solve syncs
                 solver.sync()
             errors = self._errors(events)
-            edited = store.erasure.finish() if written.unfinished else Edited(NO_KEYS, NO_KEYS, NO_KEYS)
-            solver.reload(edited)
+            solver.reload(edited := self._finish_erasures(events, written.unfinished))
             scale = solver.items.generation.params.scale if solver.items else 1.0
             self._filling = self._filling or _SolveBatch()
             self._filling.add(
@@ -184,6 +183,12 @@ class Updater:
         self.solve()
         for _ in self._state.waits(for_others=True):
             self._inspect()
+
+    def _finish_erasures(self, events: KeyedEvents, unfinished: bool) -> Edited:
+        users, items, listings = self._store.erasure.finish() if unfinished else (NO_KEYS, NO_KEYS, NO_KEYS)
+        # Another worker may have erased these first, and not have published that yet.
+        deleted = events.item.key[events.op == Op.DELETE_ITEM]
+        return Edited(users, np.append(items, deleted), np.append(listings, deleted))
 
     def _is_full(self) -> bool:
         """A row touched many times in a batch is solved once, so a larger store needs a larger batch."""
