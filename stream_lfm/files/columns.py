@@ -85,7 +85,7 @@ class Wanted:
         return given
 
     def usual(self, names: Sequence[str]) -> dict[str, int]:
-        fields = self.order if self.catalogue else (*self.order, "type")
+        fields: Sequence[str] = self.order if self.catalogue else (*self.order, "type")
         if self.implicit and not self.catalogue:  # a rating that is sent twice does no harm
             fields = (*fields, "event_id")
         also = {"rating": RATING_NAMES[self.feedback], "item": ("id",) if self.catalogue else ()}
