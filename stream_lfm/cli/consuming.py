@@ -1,6 +1,7 @@
 """The commands that run the consumer and deal with its gaps and rejects."""
 
 import gc
+import sys
 import time
 from base64 import b64encode
 from collections import Counter
@@ -44,6 +45,7 @@ def consume(call: Call, drain: bool, start_at: str | None, skips: tuple[str, ...
         from stream_lfm.telemetry.monitor import monitored
 
         gc.freeze()  # or a full collection walks all that was imported, and holds events up for 40 ms
+        sys.setswitchinterval(0.001)  # or a thread that feeds Redis waits 5 ms at a time for one that polls
         start = None if start_at is None else _microseconds(start_at, "--start-at")
         consumer = Consumer(call.settings, start, [_time_range(text) for text in skips])
         with monitored(call.settings, lambda: consumer.recorder.problem):

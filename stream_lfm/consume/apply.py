@@ -67,7 +67,7 @@ class RecordApplier:
             before_start += len(kept) - len(batches[partition])
         return Decoded(found, batches, KeyedEvents(list(batches.values())), before_start, skipped)
 
-    def write(self, decoded: Decoded, once_sent: Callable[[], None] | None = None) -> bool:
+    def write(self, decoded: Decoded, before_sending: Callable[[], None] | None = None) -> bool:
         """Returns False if the records were held back, because none of the topic has been readable yet."""
         tracker = self._tracker
         for partition, records in decoded.records.items():
@@ -79,7 +79,7 @@ class RecordApplier:
                 source = tracker.snapshot.metadata.source(partition)
                 self._dead_letters.send(source, partition, decoded.records[partition], batch.rejects)
 
-        result = self._updater.write(decoded.events, once_sent)
+        result = self._updater.write(decoded.events, before_sending)
 
         for partition, records in decoded.records.items():
             tracker.applied(partition, records)

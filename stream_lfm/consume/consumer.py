@@ -222,7 +222,7 @@ class PollLoop:
     def _write(self, decoded: Decoded) -> None:
         assert self._reader
         behind = self._reader.behind
-        # The next poll starts only once Redis is at work, since both need the interpreter.
+        # The next poll runs while Redis works. Earlier, it would only compete for the interpreter.
         prefetch = partial(self._prefetch.start, partial(self._fetch, 0.0)) if behind else None
         if self._sampler:
             self._recorder.ranked(self._sampler.sample(list(decoded.batches.values())))

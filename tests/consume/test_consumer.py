@@ -105,9 +105,9 @@ def test_only_committed_transactions_are_applied(counting):
 def test_batches_grow_under_backlog_and_stay_bounded(counting, monkeypatch):
     sizes, write = [], RecordApplier.write
 
-    def measured(self, decoded, once_sent):
+    def measured(self, decoded, before_sending):
         sizes.append(sum(len(records.values) for records in decoded.records.values()))
-        return write(self, decoded, once_sent)
+        return write(self, decoded, before_sending)
 
     monkeypatch.setattr(RecordApplier, "write", measured)
     with Publisher(counting) as publisher:
