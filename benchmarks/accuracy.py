@@ -22,7 +22,7 @@ from benchmarks.accuracy_redis import ThroughRedis
 from stream_lfm import Recommender
 from stream_lfm.evaluate.baselines import ItemNeighbours, Popularity, SimilarContent, with_baselines
 from stream_lfm.evaluate.dataset import History, by_user, merged
-from stream_lfm.evaluate.models import LiveModel
+from stream_lfm.evaluate.models import LiveModel, single_signals
 from stream_lfm.evaluate.protocols import given_protocol, last_protocol, random_protocol, stream_protocol
 from stream_lfm.evaluate.report import cell, leads_of
 from stream_lfm.evaluate.system import Baseline, System, Training
@@ -46,8 +46,6 @@ def next_event(name, dataset, log, arguments):
 
 
 def signals(name, dataset, log, arguments):
-    from stream_lfm.evaluate.models import single_signals
-
     model = LiveModel(ModelSettings())
     show(in_order(name, dataset, log, [model, *single_signals(model)]))
 

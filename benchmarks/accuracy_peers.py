@@ -9,8 +9,8 @@ from stream_lfm.evaluate.baselines import Popularity
 from stream_lfm.evaluate.dataset import LiveRows
 from stream_lfm.evaluate.system import Baseline
 from stream_lfm.maths.heads import implicit_weights
+from stream_lfm.model.params import Scale
 from stream_lfm.model.rows import Rows, transpose
-from stream_lfm.model.scale import Scale
 
 
 class Implicit(Baseline):

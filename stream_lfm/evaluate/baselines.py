@@ -12,8 +12,8 @@ from stream_lfm.evaluate.models import FrozenModel, LiveModel
 from stream_lfm.evaluate.system import Baseline, Items, System, Training
 from stream_lfm.maths.descent import descend
 from stream_lfm.maths.topk import top_n
+from stream_lfm.model.params import Scale
 from stream_lfm.model.rows import Rows, owners, take_rows
-from stream_lfm.model.scale import Scale
 
 TRENDING_HALF_LIFE, FAST_HALF_LIFE = 1_500, 200  # events
 LIST_LENGTH = 100  # of an item's followers or neighbours

@@ -13,7 +13,7 @@ from stream_lfm.errors import InputError
 from stream_lfm.evaluate.dataset import Dataset, LiveRows, Log, by_user, merged
 from stream_lfm.evaluate.figures import Answers, Figures, Lead, leads
 from stream_lfm.evaluate.system import Baseline, System, Training
-from stream_lfm.model.metrics import TOP, ndcg
+from stream_lfm.model.metrics import TOP, ndcg, relevant_from
 from stream_lfm.model.rows import history_of, offsets
 
 STREAM_TRAINING = 0.9
@@ -42,7 +42,7 @@ class Cases:
 class Evaluation:
     protocol: Split
     dataset: Dataset
-    relevant_from: float | None  # the median rating; None for implicit feedback
+    relevant_from: float
     with_repeats: bool
     cases: Cases
     answers: list[Answers]
@@ -170,8 +170,8 @@ class _Trial:
         if not len(training.time) or not len(test.time):
             counts = f"{len(training.time)} to train on and {len(test.time)} to test"
             raise InputError(f"too few ratings to evaluate: there are {counts}")
-        median = float(np.median(all_values)) if dataset.explicit else None
-        self.evaluation = Evaluation(protocol, dataset, median, repeats, Cases(len(training.time)), [])
+        lowest = relevant_from(all_values, dataset.feedback)
+        self.evaluation = Evaluation(protocol, dataset, lowest, repeats, Cases(len(training.time)), [])
         self._systems = systems
         rows = by_user(merged(training, dataset), len(dataset.user_ids))
         self._histories = LiveRows(rows, dataset)
@@ -195,10 +195,10 @@ class _Trial:
     ) -> None:
         """Score one user's test events, ranking for `each_alone` or for all together."""
         evaluation, history = self.evaluation, self._histories[user]
-        median, cases = evaluation.relevant_from, evaluation.cases
+        explicit, cases = evaluation.dataset.explicit, evaluation.cases
         new_user, new_items = not len(history.items), ~self._known_items[items]
         repeats = np.isin(items, history.items)
-        relevant = (values > 0 if median is None else values >= median) & (evaluation.with_repeats | ~repeats)
+        relevant = (values >= evaluation.relevant_from) & (evaluation.with_repeats | ~repeats)
         cases.tested += len(items)
         cases.ranked += int(relevant.sum())
         cases.repeats += int(repeats.sum())
@@ -211,7 +211,7 @@ class _Trial:
             wanted = list(zip(items[relevant, None], cold[relevant].tolist(), strict=True))
         exclude = history.items[:0] if evaluation.with_repeats else history.items
         for system, answers in zip(self._systems, evaluation.answers, strict=True):
-            if median is not None and (predicted := system.predict(user, history, items)) is not None:
+            if explicit and (predicted := system.predict(user, history, items)) is not None:
                 errors = zip((predicted - values).tolist(), cold.tolist(), strict=True)
                 answers.errors += [(error, user, is_cold) for error, is_cold in errors]
             if wanted and (listed := system.recommend(user, history, TOP, exclude)) is not None:

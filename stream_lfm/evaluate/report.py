@@ -63,7 +63,7 @@ def _spread(value: float, interval: Interval | None) -> str:
 
 def facts_of(evaluation: Evaluation, model: LiveModel) -> dict[str, str]:
     cases, dataset, threshold = evaluation.cases, evaluation.dataset, evaluation.relevant_from
-    relevant = "with a positive weight" if threshold is None else f"rated {threshold:g} or more"
+    relevant = f"rated {threshold:g} or more" if dataset.explicit else "with a positive weight"
     described = f", {len(dataset.catalog):,} in the catalogue" if dataset.catalog else ""
     repeats = "counted" if evaluation.with_repeats else "left out"
     seconds = evaluation.figures[model.name].training_seconds
@@ -84,7 +84,7 @@ def document_of(evaluation: Evaluation, model: LiveModel) -> dict[str, Any]:
         "feedback": evaluation.dataset.feedback,
         "users": len(evaluation.dataset.user_ids),
         "items": len(evaluation.dataset.item_ids),
-        "relevant_from": evaluation.relevant_from,
+        "relevant_from": evaluation.relevant_from if evaluation.dataset.explicit else None,
         "with_repeats": evaluation.with_repeats,
         "cases": asdict(evaluation.cases),
         "systems": [asdict(figures) for figures in evaluation.figures.values()],

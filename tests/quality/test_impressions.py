@@ -5,10 +5,11 @@ import time
 import numpy as np
 import pytest
 
+from stream_lfm import Recommender
 from stream_lfm.quality.report import read_quality
 from stream_lfm.store.impressions import MOST_PER_USER, SINKING_FACTOR, sinking
 from stream_lfm.store.layout import key_of
-from tests.support.direct import Direct
+from tests.support.direct import Direct, random_events
 from tests.support.waiting import wait_until
 
 HOUR, DAY = 3_600, 86_400
@@ -139,6 +140,20 @@ def test_ignored_items_sink_and_come_back(shop):
         shop.ingest(*[show(user, "xy", "a", at)] * 5, show(user, "z", "a", at))
     assert factors("ann", had="y") == {key_of("x"): pytest.approx(SINKING_FACTOR**3, rel=0.03)}
     assert factors("bob") == factors("nobody") == {}
+
+
+def test_an_ignored_item_gives_way_in_that_users_list_alone(settings):
+    with Recommender(settings) as recommender:
+        recommender.ingest(random_events(0, 400))
+
+        def best(user):
+            return recommender.recommend(user, 1)[0].item
+
+        before = {user: best(user) for user in ("u1", "u2", "u3", "stranger")}
+        for user in ("u1", "stranger"):
+            recommender.ingest([{"op": "impression", "user": user, "items": [before[user]]}] * 12)
+        recommender.ingest([show("u2", [before["u2"]], "a", -14 * DAY)] * 12)
+        assert [best(user) == item for user, item in before.items()] == [False, True, True, False]
 
 
 def test_the_command_prints_labels_as_text(shop, run_cli):

@@ -1,6 +1,7 @@
 """The consumer's hit rates."""
 
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -15,7 +16,9 @@ from stream_lfm.store.samples import HOUR, Hits, Samples
 from stream_lfm.store.store import Store
 from stream_lfm.telemetry.recorder import ConsumerRecorder
 from stream_lfm.telemetry.timeline import timeline
-from tests.support.direct import Direct, random_events, rate
+from tests.support.consuming import drain
+from tests.support.direct import START, Direct, random_events, rate
+from tests.support.kafka import create_topic, produce
 from tests.support.tastes import SECOND, dataset_of, grouped_log
 
 
@@ -49,6 +52,20 @@ def test_repeats_and_other_operations_are_not_counted(settings):
     events = [rate("ann", "i1", 5), rate("ann", "i2", 5), rate("ann", "i2", 5), rate("ann", "i3", 1)]
     batch = direct.batch([*events, {"op": "set_item", "item": "i4", "title": "Four"}, rate("new", "new", 5)])
     assert [sampler.rank(batch, row).lists for row in range(len(batch))] == [0, 1, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize("sample_hits", [True, False])
+def test_a_consumer_measures_hits_and_stores_impressions(kafka_settings, sample_hits):
+    settings = replace(kafka_settings, feedback="implicit", sample_hits=sample_hits)
+    direct = Direct(settings)
+    direct.ingest(*random_events(0, 300))
+    shown = {"op": "impression", "user": "ann", "items": ["i1", "i2"], "label": "a", "timestamp": START}
+    create_topic(settings)
+    produce(settings, [shown, rate("ann", "i1", 1), *(rate(f"new{n}", "i3", 1) for n in range(500))])
+    drain(settings)
+    report = read_quality(direct.store)
+    assert bool(report.live) is sample_hits
+    assert [(row.label, row.impressions, row.clicks) for row in report.labels] == [("a", 1, 1)]
 
 
 @pytest.mark.parametrize("cost", [0.001, 0.5])
