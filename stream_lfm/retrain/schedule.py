@@ -114,9 +114,10 @@ class AutoRetrain:
         self._retry_at = 0  # a pause that this process has reported
         self._outage = False  # whether its last attempt ended in one, which says nothing about the next
 
-    def note_events(self, count: int) -> None:
+    def note_events(self, count: int, generation: str | None) -> None:
+        """`generation` is the one that the events were solved into."""
         self._room -= count
-        if self._room <= 0:
+        if self._room <= 0 or not (self._live and self._live.id == generation):
             self.check()
 
     def check(self) -> None:

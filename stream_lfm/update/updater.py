@@ -216,7 +216,7 @@ class Updater:
             self._state.publish(batch.listings, batch.spans, is_last=self._is_done())
             self.visible_writes += batch.writes
         with self._state.heartbeat:
-            self._auto_retrain.note_events(batch.size)
+            self._auto_retrain.note_events(batch.size, self._solver.generation)
 
     def _solve_deferred(self, entries: float, rest_giants: bool = True) -> bool:
         taken = [self._deferred[side].take(entries, rest_giants=rest_giants) for side in Side]
