@@ -21,7 +21,7 @@ def item(model: ServingModel, name: str) -> Item | None:
     [listing] = model.listings(keys, rows) if model.in_store(rows)[0] else [None]
     if listing is None:
         return None
-    count = int(model.counts[rows[0]])
+    count = int(model.table.counts[rows[0]])
     return Item(name, listing.title, listing.tags, listing.available, listing.attributes.copy(), count)
 
 
@@ -37,11 +37,13 @@ def search(selector: ItemSelector, text: str) -> Page[FoundItem]:
         titled = (_titled(selector, searchable(text), leading, named, end) for leading in (True, False))
         rows = np.fromiter(islice(chain(named, chain.from_iterable(titled)), end), np.int64)
     else:
-        rows = _most_rated(selector, model.counts > 0, end)
+        rows = _most_rated(selector, model.table.live, end)
     rows = rows[rules.offset :]
     items = [
         FoundItem(listing.item, listing.title, listing.tags, int(count))
-        for listing, count in zip(model.listings(model.keys[rows]), model.counts[rows].tolist(), strict=True)
+        for listing, count in zip(
+            model.listings(model.keys[rows]), model.table.counts[rows].tolist(), strict=True
+        )
         if listing
     ]
     return Page(items, "fallback", model.generation, selector.note())
@@ -79,7 +81,7 @@ def history(selector: ItemSelector, stored: UserHistory, n: int | None, with_eve
 def _most_rated(selector: ItemSelector, among: Mask, n: int, exclude: Numbers = NO_ROWS) -> Numbers:
     model = selector.model
     allowed = among if selector.allowed is None else among[: len(model.keys)] & selector.allowed
-    return top_n(model.counts, n, allowed, exclude=exclude, keys=model.keys)
+    return top_n(model.table.counts, n, allowed, exclude=exclude, keys=model.keys)
 
 
 def _titled(selector: ItemSelector, text: str, leading: bool, exclude: Numbers, n: int) -> Iterator[int]:

@@ -68,7 +68,9 @@ class CatalogIndex:
         if size < len(self._packed) and not len(rows):
             return self
         new = copy.copy(self)
-        new._matches, new._packed = {}, with_room(self._packed, size + 1, None)
+        new._matches = {}
+        if size >= len(self._packed):
+            new._packed = np.append(self._packed, np.full(size * 5 // 4 + 1 - len(self._packed), None))
         if len(rows):
             new._packed[rows] = listings = np.fromiter(packed, object, len(packed))
             new._segments = [*self._segments, _Segment(rows, listings, withdrawn)]
@@ -132,13 +134,6 @@ class CatalogIndex:
 def searchable(text: str) -> str:
     """Text without case and accents."""
     return _strip_accents("", unicodedata.normalize("NFKD", text)).casefold()
-
-
-def with_room(array: NDArray[Any], size: int, fill: object) -> NDArray[Any]:
-    """The array itself, or a longer copy if it has fewer than `size` values."""
-    if size <= len(array):
-        return array
-    return np.append(array, np.full(max(size - len(array), len(array) // 4), fill, array.dtype))
 
 
 class _Column:

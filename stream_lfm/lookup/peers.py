@@ -26,6 +26,7 @@ MAX_ACTIVE_USERS = 200_000  # the same, for a lookup with no window
 MAX_PEER_RATINGS = 20_000  # anyone with more is taken for a bot, and is nobody's peer
 MAX_PEER_LIKES = 200  # the latest that count of each peer
 
+_ACTIVITY_EXPONENT = 0.3
 _ROWS_PER_READ = 10_000
 _SETS_KEPT = 4
 _ALWAYS_FRESH = 1_000  # users; a larger set is reused for a second per _USERS_PER_SECOND of them
@@ -201,11 +202,12 @@ def similar_users(active: ActiveUsers, key: int, user: UserContext, n: int, offs
 
 
 def audience(selector: ItemSelector, active: ActiveUsers, item: str) -> Page[ScoredUser]:
-    """Users by the dot product of their factors with the item's, which grows with their activity too."""
+    """Users by the dot product of their factors with the item's, raised for those with more ratings."""
     model, rules, keys = selector.model, selector.rules, id_keys([item])
     rows, eligible = model.scored_rows(keys), active.counts > 0
     if informed := rows[0] >= 0 and SimilarItems(model.table, rows).informed:
         scores = np.einsum("ij,j->i", active.factors, model.table.factors[rows[0]])
+        scores *= active.counts.astype(np.float32) ** _ACTIVITY_EXPONENT
     else:
         scores = active.counts.astype(np.float32)
     if not rules.include_seen:

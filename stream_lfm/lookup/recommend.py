@@ -13,6 +13,7 @@ from stream_lfm.lookup.serving_model import ServingModel
 from stream_lfm.maths.solve import Floats
 from stream_lfm.maths.topk import top_n
 from stream_lfm.model import signals
+from stream_lfm.model.params import POPULARITY
 from stream_lfm.model.scorer import Ranked, UserScorer
 from stream_lfm.model.similarity import SimilarItems, liking
 from stream_lfm.store.impressions import sinking
@@ -232,7 +233,7 @@ def similar(user: UserContext, selector: ItemSelector, items: list[str]) -> Page
 
 def trending(user: UserContext, selector: ItemSelector, all_time: bool) -> Page[ScoredItem]:
     table = user.model.table
-    scores = table.popularity if all_time else table.trend + _POPULARITY_TIEBREAK * table.prior
+    scores = table.rows[:, POPULARITY] if all_time else table.trend + _POPULARITY_TIEBREAK * table.prior
     ranking = DenseRanking(np.where(table.live, scores, -np.inf))
     return page_of(user, selector, select(user, selector, ranking, user.seen(selector)), "fallback")
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.errors import StreamLfmError
-from stream_lfm.lookup.catalog import CatalogIndex, Mask, Numbers, with_room
+from stream_lfm.lookup.catalog import CatalogIndex, Mask, Numbers
 from stream_lfm.model.params import Params, Scale
 from stream_lfm.model.table import ItemTable
 from stream_lfm.store.catalog import Listing, unpack_columns
@@ -62,7 +62,6 @@ class ServingModel:
         self.table = cache.table if cache else ItemTable(_UNTRAINED)
         self._index = cache.index if cache else KeyIndex()
         self.catalog = CatalogIndex()
-        self._counts = self.table.counts.copy()
         self._unlisted: dict[int, Listing] = {}  # the ids of items that no `set_item` named, by key
         self._departures = 0
         pieces = list(store.catalog.scan())
@@ -74,11 +73,6 @@ class ServingModel:
     def keys(self) -> Keys:
         """Each row's item."""
         return self._index.keys
-
-    @property
-    def counts(self) -> NDArray[np.float32]:
-        """Each item's number of ratings. The table's own column is slow to scan."""
-        return self._counts[: len(self._index)]
 
     def rows(self, keys: Keys) -> NDArray[np.int32]:
         """Each item's row, or -1. A lookup adds no rows, whatever ids it is given."""
@@ -95,7 +89,7 @@ class ServingModel:
 
     def in_store(self, rows: Numbers) -> Mask:
         """Whether each item has ratings or a listing. Row -1 has neither."""
-        return (self._counts[rows] > 0) | self.catalog.listed(rows)
+        return self._rated(rows) | self.catalog.listed(rows)
 
     def listings(self, keys: Keys, rows: Numbers | None = None) -> list[Listing | None]:
         """An item that no `set_item` named has only its id. None is an item that has left the store."""
@@ -105,12 +99,11 @@ class ServingModel:
             one or unlisted.get(key) for key, one in zip(wanted, self.catalog.listings(rows), strict=True)
         ]
         if missing := [place for place, listing in enumerate(found) if listing is None]:
-            for place, name in zip(
-                missing, self.store.histories.names(Side.ITEM, keys[missing]), strict=True
-            ):
+            names, rated = self.store.histories.names(Side.ITEM, keys[missing]), self._rated(rows)
+            for place, name in zip(missing, names, strict=True):
                 if name is not None:
                     found[place] = listing = Listing(name)
-                    if self._counts[rows[place]]:  # so that it is dropped with the item's last rating
+                    if rated[place]:  # so that it is dropped with the item's last rating
                         unlisted[wanted[place]] = listing
         return found
 
@@ -154,14 +147,15 @@ class ServingModel:
         new.outdated |= new.lost_feed or update.superseded or bloated
         return new
 
+    def _rated(self, rows: Numbers) -> Mask:
+        return (rows >= 0) & self.table.live[rows] if self.table.size else rows >= 0
+
     def _put(self, update: ModelUpdate) -> None:
         changed, factors = update.listed, update.factors
         if factors is not None and self._cache:
             self._cache.put(factors)
             changed = np.append(changed, factors.keys[factors.counts == 0])
         self._put_listings(update.listed, update.listings)
-        if factors is not None:
-            self._counts[self.rows(factors.keys)] = factors.counts
         if len(changed):
             self._departures += int(np.count_nonzero(~self.in_store(self.rows(changed))))
             for key in changed.tolist():
@@ -182,7 +176,6 @@ class ServingModel:
                 self.table.describe(
                     rows[piece][changed], [*compress(titles, changed)], [*compress(tags, changed)]
                 )
-        self._counts = with_room(self._counts, len(self._index) + 1, 0)  # the spare one is row -1's
         self.catalog = self.catalog.updated(len(self._index), rows, packed, rows[~available])
 
 

@@ -93,7 +93,7 @@ def test_another_process_sees_each_write_at_once(lfm, settings, background):
             listed = ids(reader.recommend("newcomer", 100))
             assert (genre_of(listed[0]), film in listed, f"new-{second}" in listed) == ("space", False, True)
             lfm.set_item(listed[0], title="Renamed")
-            assert reader.recommend("newcomer")[0].title == "Renamed"
+            assert reader.recommend("newcomer", allow=listed[0])[0].title == "Renamed"
         assert lfm.retrain().number == reader.recommend(FAN).generation
         assert lfm.rollback().number == reader.recommend(FAN).generation
 
@@ -219,8 +219,8 @@ def test_items_that_have_left_the_store_leave_memory(lfm, monkeypatch):
 def test_round_trips_of_a_lookup(lfm, settings, monkeypatch):
     with Recommender(settings) as reader:
         reader.recommend(FAN)
-        trips, start = [], reader.store.servers.start
-        monkeypatch.setattr(reader.store.servers, "start", lambda calls: trips.append(1) or start(calls))
+        trips, run = [], reader.store.servers.run
+        monkeypatch.setattr(reader.store.servers, "run", lambda calls: trips.append(1) or run(calls))
         reader.recommend(FAN, where="year>0", reasons=2)
         assert len(trips) == 1
         lfm.ingest([rate(FAN, "crime-1")])
