@@ -1,7 +1,7 @@
 """Takes events out of the store: for forgotten users, deleted items and merges, and when they are too old."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -61,18 +61,6 @@ class Erasure:
         self._merges = merges
         self._rejects = rejects
         self._impressions = impressions
-
-    def erase_forgotten(self) -> tuple[Keys, Keys]:
-        return self.finish()[:2]
-
-    def expire_markers(self, memory: float) -> None:
-        self.expire()
-
-    def expire_deletes(self, shard: Shard, users: Segments, memory: float) -> None:
-        self.tidy(shard, users)
-
-    def markers(self, shard: Shard) -> dict[bytes, bytes]:
-        return read_all(self._servers, shard, "forgotten")
 
     def finish(self, *, after_loss: bool = False) -> Edited:
         """Finish every `forget_user`, `delete_item` and `merge_users` that any writer has applied.
@@ -196,8 +184,9 @@ class Erasure:
 
     def _erase_before(self, shard: Shard, horizon: int) -> bool:
         self._set_horizon(shard, horizon)
-        too_old: Callable[[PairEvents], Mask] = lambda events: events.time < horizon  # noqa: E731
-        users, items = (self._editor.purge(side, shard, None, too_old) for side in Side)
+        users, items = (
+            self._editor.purge(side, shard, None, lambda events: events.time < horizon) for side in Side
+        )
         self._editor.remove_empty_users(shard, users)
         return bool(len(users) or len(items))
 
@@ -244,7 +233,8 @@ def summed(events: PairEvents) -> PairEvents:
     old = np.flatnonzero(is_old)[::-1]  # latest first, so that a sum takes the time of its last event
     kinds = np.stack([last[old], events.time[old] // _DAY, events.type[old], events.value[old] < 0], axis=1)
     _, first, groups = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
-    sums = events.take(old[first])._replace(value=np.bincount(groups.ravel(), events.value[old], len(first)))
+    totals = np.bincount(groups.ravel(), events.value[old], len(first)).astype(np.float64)
+    sums = events.take(old[first])._replace(value=totals)
     return PairEvents.joined(deletes, sums, events.take(~is_old))
 
 

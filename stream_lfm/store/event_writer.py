@@ -5,7 +5,7 @@ script stores its slice together with the positions that the slice ends at.
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -20,17 +20,15 @@ from stream_lfm.events.batch import Op, Reject
 from stream_lfm.store import catalog, markers, rejects
 from stream_lfm.store.event_types import StoredTypes
 from stream_lfm.store.impressions import Impressions
-from stream_lfm.store.keyed_events import EVENT_ID_BYTES, IdColumn, KeyedEvents
+from stream_lfm.store.keyed_events import IdColumn, KeyedEvents
 from stream_lfm.store.layout import TIME_MASK, Layout, Shard, Side, distinct, pack, shard_numbers
 from stream_lfm.store.markers import Ordering, Rows
 from stream_lfm.store.merge import Ints
 from stream_lfm.store.servers import Call, Servers, Started
 
-__all__ = ["EVENT_ID_BYTES", "EventWriter", "KeyedEvents", "RestoreOffsets", "Written"]
-
 # Lookups wait behind a script, whose time goes by the histories it appends to rather than by its events.
 _HISTORIES_PER_SCRIPT = 3_500
-_HISTORIES_PER_BULK_SCRIPT = 150_000
+_HISTORIES_PER_BULK_SCRIPT = 100_000
 _EVENTS_PER_HISTORY = 8  # as far as a script's time goes
 _COST_OF_OTHER_OPS = 4  # in histories; also that of an event id
 _COST_OF_REJECT = 8
@@ -40,6 +38,9 @@ _POSITION_BITS = 48
 _TOKEN_SECONDS = 300  # far longer than a client keeps re-sending
 _MOST_MERGES = 16  # remembered for one user
 _ROW = np.dtype([("key", "<i8"), ("id_end", "<u4"), ("id_size", "<u4"), ("records_end", "<u4")])
+_SIDE_ARGUMENTS = {
+    side: [f"{side.value}_{name}" for name in ("rows", "ids", "unchecked", "records")] for side in Side
+}
 _SCRIPT_KEYS = [
     *("positions", "seen", "writers", "backup", "names:user", "names:item", "listings"),
     *("erasing", "erasing:item", "merged", "moving", *markers.HASHES, *rejects.SCRIPT_KEYS),
@@ -115,6 +116,7 @@ class EventWriter:
         bulk: bool = False,
         id_memory: float | None = None,
         follow_merges: bool = True,
+        before_sending: Callable[[], None] | None = None,
     ) -> Callable[[], Written]:
         """Send the first slices, and give the function that completes the write.
 
@@ -135,7 +137,7 @@ class EventWriter:
         ]
         # A slice of a source is refused until the one before it is applied, so all can be sent at once.
         sent = [queue[:1] if events.token else queue for queue in queues]
-        return partial(self._complete, queues, sent, self._send(sent))
+        return partial(self._complete, queues, sent, self._send(sent, before_sending))
 
     def _slices(
         self, write: _Write, shard: Shard, wanted: NDArray[np.bool_], limit: int
@@ -153,8 +155,12 @@ class EventWriter:
             if piece.needed:
                 yield piece
 
-    def _send(self, slices: list[list["Slice"]]) -> Started:
-        return self._servers.start(piece.call() for of_shard in slices for piece in of_shard)
+    def _send(self, slices: list[list["Slice"]], before_sending: Callable[[], None] | None = None) -> Started:
+        calls: Iterable[Call] = (piece.call() for of_shard in slices for piece in of_shard)
+        if before_sending:  # what it starts needs the interpreter, and would slow the building of the calls
+            calls = list(calls)
+            before_sending()
+        return self._servers.start(calls)
 
     def _complete(self, queues: list[list["Slice"]], sent: list[list["Slice"]], started: Started) -> Written:
         """Narrow each shard's first refused slice, and go on from there one slice at a time."""
@@ -179,6 +185,10 @@ class EventWriter:
 def _cut(write: _Write, shard: Shard, rows: Rows, set_aside: _Rejects, limit: int) -> Iterator["Slice"]:
     """A shard's slices, in order. They are cut between positions, since a record's rows belong together."""
     events = write.events
+    if len(rows) * (3 + 2 * _COST_OF_OTHER_OPS) <= limit and not set_aside:
+        whole = {batch: (int(span.start), int(span.end)) for batch, span in enumerate(events.spans) if span}
+        yield Slice(write, shard, 0, rows, set_aside, whole)
+        return
     places = np.maximum.accumulate(events.batch[rows] << _POSITION_BITS | events.position[rows])
     reject_places = np.array(
         [batch << _POSITION_BITS | one.position for batch, _, one in set_aside], np.int64
@@ -201,8 +211,6 @@ def _cut(write: _Write, shard: Shard, rows: Rows, set_aside: _Rejects, limit: in
 
 def _run_starts(events: KeyedEvents, rows: Rows, limit: int) -> list[int]:
     """The places in `rows` at which a new run must start, for none to cost more than `limit` histories."""
-    if len(rows) * (3 + 2 * _COST_OF_OTHER_OPS) <= limit:
-        return []
     costs = 1 / _EVENTS_PER_HISTORY + _COST_OF_OTHER_OPS * (events.op[rows] > Op.DELETE)
     if events.ids:
         costs += _COST_OF_OTHER_OPS * np.isin(rows, list(events.ids))
@@ -385,9 +393,12 @@ class Slice:
 
         `recheck` compares every id, as an erased key may have gone to another one.
         """
+        if not len(rows):
+            self._checking.pop(side, None)
+            return rows, dict.fromkeys(_SIDE_ARGUMENTS[side], b"")
         events, own = self._events, self._column(side)
         places, numbers = _grouped(own.number[rows])
-        rows, ends = rows[places], np.flatnonzero(np.diff(numbers, append=-1)) + 1
+        rows, ends = rows[places], np.flatnonzero(np.concatenate([numbers[1:] != numbers[:-1], [True]])) + 1
         numbers = numbers[ends - 1]
         other = (events.item if side is Side.USER else events.user).key[rows]
         codes = self._write.type_codes[events.whole.type[rows]]
@@ -396,18 +407,15 @@ class Slice:
             records[deletes] = pack(
                 side, ~other[deletes], times[places[deletes]], np.full(len(deletes), time.time())
             )
-        fingerprints = own.fingerprints[numbers] ^ hash((self._shard.number, side.value))
+        fingerprints = own.fingerprints[numbers] ^ hash((self._shard.number, side))
         unchecked = np.flatnonzero(~self._write.checked.holds(fingerprints) | recheck)
         self._checking[side] = fingerprints[unchecked]
         table = np.empty(len(numbers), _ROW)
         table["key"], table["id_size"] = own.distinct_keys[numbers], own.name_sizes[numbers]
         table["id_end"], table["records_end"] = np.cumsum(table["id_size"]), ends * records.itemsize
-        return own.distinct_keys[numbers], {
-            f"{side.value}_rows": table.tobytes(),
-            f"{side.value}_ids": b"".join(map(own.names.__getitem__, numbers.tolist())),
-            f"{side.value}_unchecked": unchecked.astype("<u4").tobytes(),
-            f"{side.value}_records": records.tobytes(),
-        }
+        ids = b"".join(map(own.names.__getitem__, numbers.tolist()))
+        packed = table.tobytes(), ids, unchecked.astype("<u4").tobytes(), records.tobytes()
+        return own.distinct_keys[numbers], dict(zip(_SIDE_ARGUMENTS[side], packed, strict=True))
 
     def _listings(self, rows: Rows, times: Ints) -> dict[str, Any]:
         item, details = self._events.item, self._events.whole.details

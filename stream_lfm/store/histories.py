@@ -46,10 +46,6 @@ class Histories:
         self._types = types
 
     @property
-    def implicit(self) -> "Histories":
-        return self
-
-    @property
     def rule(self) -> MergeRule:
         return self._types.rule
 
@@ -78,7 +74,7 @@ class Histories:
     def read_user(self, key: int, *calls: Call) -> tuple[FeedHead, Entries, list[Any]]:
         """What a lookup needs, with the replies to further calls, in one round trip."""
         head, survivors, replies = self._read_user(key, calls)
-        return (head, self._entries(*survivors), replies)[: 3 if calls else 2]
+        return head, self._entries(*survivors), replies
 
     def read_user_events(self, key: int, *calls: Call) -> tuple[FeedHead, Entries, SingleEvents, list[Any]]:
         head, survivors, replies = self._read_user(key, calls)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.errors import UsageError
-from stream_lfm.store.servers import Call, script, section
+from stream_lfm.store.servers import Call, script
 
 FORMAT_VERSION = 2
 
@@ -84,10 +84,10 @@ class Shard:
     def __init__(self, namespace: str, number: int, tag: int, slot: int) -> None:
         self.number = number
         self.slot = slot
-        self._prefix = f"lfm:{namespace}:{{{tag}}}:"
+        self._prefix = f"lfm:{namespace}:{{{tag}}}:".encode()
 
     def key(self, *parts: str) -> bytes:
-        return (self._prefix + ":".join(parts)).encode()
+        return self._prefix + ":".join(parts).encode()
 
     def call(self, command: str, name: str, *arguments: Any) -> Call:
         return self.slot, (command, self.key(name), *arguments)
@@ -98,11 +98,13 @@ class Shard:
         """`rows` are further keys in full. A script reads `named` arguments, lists too, with `named()`."""
         flat = [*arguments, "named_keys", len(keys)] if named else list(arguments)
         for label, value in named.items():
-            flat += (label + "[]", *section(value)) if isinstance(value, list) else (label, value)
-        return self.slot, script(name, [*map(self.key, keys), *rows], *flat)
+            flat += (label + "[]", len(value), *value) if isinstance(value, list) else (label, value)
+        return self.slot, script(name, [*(self._prefix + key.encode() for key in keys), *rows], *flat)
 
     def history_keys(self, side: Side, keys: Keys, parts: str = "bt") -> list[bytes]:
         """For each key, the Redis key of its merged base (b) and of its appended tail (t)."""
+        if not len(keys):
+            return []
         prefix = np.frombuffer(self.key(side.value[0], ""), np.uint8)
         text = np.empty((len(keys), len(parts), len(prefix) + 17), np.uint8)
         text[:, :, : len(prefix)] = prefix

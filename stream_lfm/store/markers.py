@@ -68,6 +68,8 @@ class Marker(NamedTuple):
 
 def subjects(events: "KeyedEvents", rows: Rows, other_users: Keys) -> list[bytes]:
     """For each of HASHES, the keys whose entries matter to these rows."""
+    if not (len(rows) or len(other_users)):
+        return [b""] * len(HASHES)
     users, items, ops = events.user.key[rows], events.item.key[rows], events.op[rows]
     untimed = ~events.whole.timed[rows]
     wanted = [np.append(users, other_users), items, users[untimed]]

@@ -19,6 +19,7 @@ Floats = NDArray[np.float64]
 
 _SPREAD = 0x2545F4914F6CDD1D  # keys may be small row numbers, so they are hashed again
 _PURCHASE, _RETURN = 1, 2
+_UNTYPED = (1).to_bytes(8, "little")  # the one mask that all ratings share
 
 
 class Entries(NamedTuple):
@@ -89,13 +90,15 @@ class MergeRule:
 
     def entries(self, records: NDArray[Any], indptr: Ints, places: Ints) -> Entries:
         """The pairs of these survivors, each at the place of its last one."""
-        other, time, types = np.empty((3, len(places)), np.int64)
-        value = np.empty(len(places))
+        other, time, value = np.empty_like(places), np.empty_like(places), np.empty(len(places))
         if not self.implicit:
-            _gather(records, places, other, time, value, types)
-            return Entries(indptr, other, time, value, types)
+            _gather(records, places, other, time, value)
+            return Entries(
+                indptr, other, time, value, np.ndarray(len(places), np.int64, _UNTYPED, strides=(0,))
+            )
+        types = np.empty_like(places)
         longest, merged = int((indptr[1:] - indptr[:-1]).max(initial=0)), np.zeros_like(indptr)
-        scratch = _table(longest), np.empty((longest, 4), np.int64), np.empty((longest, 5))
+        scratch = _table(longest), np.empty((longest, 4))
         _add_up(
             records, indptr, places, self.weights, self._roles, merged, other, time, value, types, *scratch
         )
@@ -202,10 +205,10 @@ def _survivors(
                 if table[cell, 0] < 0 or _time(records, at) >= _time(records, table[cell, 1]):
                     table[cell, 0], table[cell, 1] = max(key, ~key), at
 
-        row_start = unsorted = size
+        row_start = size
         for at in range(start, end):
             key = records[at].other
-            cell = _cell(table, mask, max(key, ~key)) if replacing else 0
+            cell = _cell(table, mask, max(key, ~key))
             if table[cell, 0] >= 0:
                 latest = table[cell, 1]
                 lead = _time(records, at) - _time(records, latest)
@@ -216,10 +219,11 @@ def _survivors(
             if key >= 0 or keep_deletes:
                 places[size] = at
                 size += 1
-                unsorted += at < middle
 
         if by_time:
-            run = 1
+            unsorted, run = size, 1
+            while unsorted > row_start and places[unsorted - 1] >= middle:
+                unsorted -= 1
             while run < size - unsorted:
                 for low in range(unsorted, size, 2 * run):
                     _merge_runs(records, places, low, low + run, min(low + 2 * run, size), spare)
@@ -229,15 +233,10 @@ def _survivors(
 
 
 @kernel()
-def _gather(records: NDArray[Any], places: Ints, other: Ints, time: Ints, value: Floats, types: Ints) -> None:
+def _gather(records: NDArray[Any], places: Ints, other: Ints, time: Ints, value: Floats) -> None:
     for to in range(len(places)):
         at = places[to]
-        other[to], time[to], value[to], types[to] = (
-            records[at].other,
-            _time(records, at),
-            records[at].value,
-            1,
-        )
+        other[to], time[to], value[to] = records[at].other, _time(records, at), records[at].value
 
 
 @kernel()
@@ -253,47 +252,52 @@ def _add_up(
     value: Floats,
     types: Ints,
     table: Ints,
-    facts: Ints,
-    sums: Floats,
+    trades: Floats,
 ) -> None:
-    """A pair's slot in `facts` and `sums` is the place of its first event in the row."""
-    slot_of, last, latest, type_mask = 0, 1, 2, 3
-    total, traded, bought, returned, price = 0, 1, 2, 3, 4
+    """Each event takes over the entry of its pair's previous one, which leaves a hole with no types."""
+    amount, bought, returned, price = 0, 1, 2, 3  # columns of `trades`, which has a row for a traded entry
+    traded = 0
+    for code in range(len(roles)):
+        traded |= (roles[code] > 0) << code
     size = 0
     for row in range(len(indptr) - 1):
-        start, count = indptr[row], indptr[row + 1] - indptr[row]
-        mask = _clear(table, 2 * count)
+        start, count = size, indptr[row + 1] - indptr[row]
+        mask, needs_pass = _clear(table, 4 * count), False
         for number in range(count):
-            record = records[places[start + number]]
-            cell = _cell(table, mask, record.other)
-            if table[cell, 0] < 0:
-                table[cell, 0], table[cell, 1] = record.other, number
-                facts[number, latest] = facts[number, type_mask] = 0
-                for column in range(5):
-                    sums[number, column] = 0
-            slot, code, quantity = table[cell, 1], record.time >> TYPE_SHIFT & MOST_TYPES, float(record.value)
-            facts[number, slot_of], facts[slot, last] = slot, number
-            facts[slot, latest] = max(facts[slot, latest], record.time & TIME_MASK)
-            facts[slot, type_mask] |= 1 << code
-            amount = weights[code] * (abs(quantity) if weights[code] < 0 else quantity)
-            sums[slot, total] += amount
+            record, to = records[places[indptr[row] + number]], start + number
+            code, quantity = record.time >> TYPE_SHIFT & MOST_TYPES, float(record.value)
+            weighted = weights[code] * (abs(quantity) if weights[code] < 0 else quantity)
+            other[to], time[to], value[to], types[to] = (
+                record.other,
+                record.time & TIME_MASK,
+                weighted,
+                1 << code,
+            )
             if roles[code]:
-                sums[slot, traded] += amount
-                if roles[code] == _PURCHASE and quantity > 0:
-                    sums[slot, bought] += quantity
-                    sums[slot, price] = weights[code]
-                else:
-                    sums[slot, returned] += abs(quantity)
+                buys, needs_pass = roles[code] == _PURCHASE and quantity > 0, True
+                trades[number, amount], trades[number, price] = weighted, weights[code] * buys
+                trades[number, bought], trades[number, returned] = quantity * buys, abs(quantity) * (not buys)
+            cell = _cell(table, mask, record.other)
+            if table[cell, 0] >= 0:
+                previous, needs_pass = table[cell, 1], True
+                at = start + previous
+                if types[at] & traded:
+                    for column in range(4):
+                        mine, earlier = (
+                            trades[number, column] if roles[code] else 0.0,
+                            trades[previous, column],
+                        )
+                        trades[number, column] = max(mine, earlier) if column == price else mine + earlier
+                time[to], value[to] = max(time[to], time[at]), value[at] + weighted
+                types[to], types[at] = types[to] | types[at], 0
+            table[cell, 0], table[cell, 1] = record.other, number
 
-        for number in range(count):
-            slot = facts[number, slot_of]
-            if facts[slot, last] == number:
-                amount, kept = sums[slot, total], sums[slot, bought] - sums[slot, returned]
-                if sums[slot, bought] > 0 and sums[slot, returned] > 0:
-                    amount = (
-                        max(amount, kept * sums[slot, price]) if kept > 0 else min(sums[slot, traded], 0.0)
-                    )
-                other[size], value[size] = records[places[start + number]].other, amount
-                time[size], types[size] = facts[slot, latest], facts[slot, type_mask]
-                size += 1
+        size += 0 if needs_pass else count
+        for number in range(count if needs_pass else 0):
+            at = start + number
+            if types[at] & traded and trades[number, bought] > 0 and trades[number, returned] > 0:
+                kept = (trades[number, bought] - trades[number, returned]) * trades[number, price]
+                value[at] = max(value[at], kept) if kept > 0 else min(trades[number, amount], 0.0)
+            other[size], time[size], value[size], types[size] = other[at], time[at], value[at], types[at]
+            size += types[at] != 0
         merged[row + 1] = size

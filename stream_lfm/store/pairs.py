@@ -55,7 +55,7 @@ class PairEvents(NamedTuple):
         return cls(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
     def take(self, places: NDArray[Any] | slice) -> "PairEvents":
-        return PairEvents(*(column[places] for column in self))
+        return self._make(column[places] for column in self)
 
     def keys(self, side: Side) -> Keys:
         return self.user if side is Side.USER else self.item
@@ -121,9 +121,6 @@ class PairEditor:
     def events(self, segments: Segments) -> PairEvents:
         return PairEvents.of(segments, self._histories.rule)
 
-    def pairs(self, segments: Segments) -> Segments:
-        return segments
-
     def scan(self, side: Side, shard: Shard, keys: Keys | None = None) -> Iterator[PairEvents]:
         return map(self.events, self._histories.scan(side, shard, keys=keys))
 
@@ -172,9 +169,14 @@ class PairEditor:
 
         An item's version is the sum over the shards, so an empty segment stays until all of them are empty.
         """
+        held = {}
         for shard in self._layout.shards:
-            items = items[self._histories.measure(Side.ITEM, shard, items)[:, 1] == 0]
-        removed = [self._remove_segments(Side.ITEM, shard, items, urgent) for shard in self._layout.shards]
+            versions, sizes = self._histories.measure(Side.ITEM, shard, items).T
+            held[shard], items = items[versions > 0], items[sizes == 0]
+        removed = [
+            self._remove_segments(Side.ITEM, shard, some[np.isin(some, items)], urgent)
+            for shard, some in held.items()
+        ]
         self.erase_rows(Side.ITEM, left := distinct(np.concatenate(removed)))
         return left
 

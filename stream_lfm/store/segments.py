@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.store.layout import RECORD, Keys, Shard, Side, pack
-from stream_lfm.store.merge import Entries, Ints, MergeRule
+from stream_lfm.store.merge import Ints, MergeRule
 from stream_lfm.store.servers import Call
 
 # "compact" and "expire" leave every pair's entry as it is, so they keep the version.
@@ -53,9 +53,6 @@ class Segments:
         """For all segments or those at `places`: an indptr, and the places of the records that count."""
         bounds = self.bounds if places is None else self.bounds[places]
         return rule.survivors(self.records, bounds, keep_deletes=keep_deletes, by_time=self.side is Side.USER)
-
-    def merge(self, implicit: Any) -> Entries:
-        return implicit.entries(self)
 
     def overgrown(self, slack: int) -> NDArray[np.intp]:
         """Segments worth compacting. The limit grows with the base, so the cost per record does not."""

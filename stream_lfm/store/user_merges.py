@@ -24,7 +24,7 @@ from stream_lfm.store.impressions import Impressions
 from stream_lfm.store.keyed_events import KeyedEvents
 from stream_lfm.store.layout import Keys, Layout, Shard, Side, fields_of, key_of, keys_from
 from stream_lfm.store.markers import Markers
-from stream_lfm.store.pairs import PairEditor, PairEvents
+from stream_lfm.store.pairs import PairEditor
 from stream_lfm.store.servers import Servers
 
 _DAY = 86_400.0
@@ -224,9 +224,8 @@ class UserMerges:
             alike[names[item], content] += 1
             event_id = f"{content}:{alike[names[item], content]}"
             logs[user].append(_Moved(merge.account, op, when, names[item], kind, value, event_id, now))
-        left: PairEvents = view.events.take(stays)
-        return stays.all() or view.replace(
-            left,
+        return bool(stays.all()) or view.replace(
+            view.events.take(stays),
             "move",
             old_logs=[old_logs.get(user, b"") for user in logs],
             new_logs=[msgspec.msgpack.encode(log) for log in logs.values()],

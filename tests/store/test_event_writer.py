@@ -3,9 +3,9 @@ import pytest
 
 from stream_lfm.errors import GapError
 from stream_lfm.store.catalog import Listing
-from stream_lfm.store.event_writer import KeyedEvents
+from stream_lfm.store.keyed_events import KeyedEvents
 from stream_lfm.store.layout import Side, fields_of, key_of, keys_of
-from tests.support.direct import START, Direct, delete, random_events, rate
+from tests.support.direct import START, Direct, delete, forget, random_events, rate
 from tests.support.plain_merge import plain_merge
 
 
@@ -148,3 +148,30 @@ def test_event_ids_that_expire_together_go_a_few_with_each_write(settings):
         direct.apply([rate("u", "a", 1)], position)
         left.append(direct.store.servers.one(direct.store.layout.control.call("ZCARD", "seen")))
     assert left == [1_500, 500, 0]
+
+
+@pytest.mark.parametrize("spanned", [False, True])
+def test_a_write_that_is_cut_into_slices_keeps_its_order_and_counts_once(counting, monkeypatch, spanned):
+    monkeypatch.setattr("stream_lfm.store.event_writer._HISTORIES_PER_SCRIPT", 20)
+    first, second = random_events(0, 600, deletes=0.1), random_events(1, 300, start=1_000)
+    first[100::100] = [forget("u1", 20), *[{"user": "u2"}] * 4]
+    if spanned:
+        counting.apply(first[:250], 0)
+        batches = [
+            counting.batch(first, 0),
+            counting.batch([], 0, "idle"),
+            counting.batch(second, 0, "other"),
+        ]
+    else:
+        batches = [counting.batch(first + second)]
+    prepared = KeyedEvents(batches)
+    for _ in range(2):
+        counting.updater.write(prepared)
+    counting.updater.flush()
+    counting.assert_sound(plain_merge([event for event in first + second if len(event) > 1], implicit=True))
+    assert counting.store.totals().rejected == 4
+    assert not spanned or counting.store.sources.progress() == {
+        "log": (600, 600),
+        "idle": (0, 0),
+        "other": (300, 300),
+    }
