@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.quality.intervals import influences, margin
+from stream_lfm.quality.intervals import influences, margin, wilson
 
 LOWER_IS_BETTER = {"rmse", "mae", "cold_rmse"}
 
@@ -58,7 +58,7 @@ class Answers:
     def figures(self, item_count: int) -> Figures:
         means, intervals = self.means(), {}
         for measure, mean in means.items():
-            if interval := _interval(mean):
+            if interval := _interval(measure, mean):
                 highest = math.inf if measure in LOWER_IS_BETTER else 1.0
                 intervals[measure] = max(interval[0], 0.0), min(interval[1], highest)
         coverage = len(self.listed) / item_count if self.gains else None
@@ -89,7 +89,7 @@ def leads(ours: Answers, others: list[Answers]) -> dict[str, Lead]:
             choose = min if measure in LOWER_IS_BETTER else max
             name, best = choose(rivals.items(), key=lambda rival: rival[1].value)
             gap = _Mean(mean.value - best.value, mean.errors - best.errors)
-            found[measure] = Lead(name, gap.value, _interval(gap))
+            found[measure] = Lead(name, gap.value, _interval(measure, gap))
     return found
 
 
@@ -104,6 +104,8 @@ def _root(mean: _Mean) -> _Mean:
     return _Mean(root, mean.errors / (2 * root or 1.0))
 
 
-def _interval(mean: _Mean) -> Interval | None:
+def _interval(measure: str, mean: _Mean) -> Interval | None:
     half = margin(mean.errors)
+    if not half and measure not in LOWER_IS_BETTER:  # no hit among these users is no proof of none
+        half = wilson(0.0, len(mean.errors)).high
     return (mean.value - half, mean.value + half) if half < math.inf else None

@@ -158,3 +158,8 @@ def test_intervals_hold_the_truth_though_a_users_events_go_together():
         figure, lead = ours.figures(1).intervals["ndcg"], leads(ours, [baseline])["ndcg"].interval
         held.append((figure[0] < 0.4 < figure[1], lead[0] < 0.1 < lead[1]))
     assert np.mean(held, axis=0) == pytest.approx([0.95, 0.95], abs=0.03)
+
+
+def test_no_hit_among_few_users_leaves_room_for_some():
+    system = Answers("ours", False, 0, gains=[(0.0, user, False) for user in range(20)])
+    assert system.figures(1).intervals["hit_rate"] == pytest.approx((0, 0.161), abs=0.001)
