@@ -17,6 +17,7 @@ TITLES = {
     "KafkaSettings": "Kafka",
     "FieldSettings": "Fields and files",
     "ModelSettings": "Model",
+    "QualitySettings": "List quality",
     "HttpSettings": "HTTP and monitoring",
     "SparkSettings": "Spark",
 }
