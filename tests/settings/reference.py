@@ -17,7 +17,6 @@ TITLES = {
     "KafkaSettings": "Kafka",
     "FieldSettings": "Fields and files",
     "ModelSettings": "Model",
-    "QualitySettings": "List quality",
     "HttpSettings": "HTTP and monitoring",
     "SparkSettings": "Spark",
 }
