@@ -8,7 +8,7 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import breakdown, commands, features, freshness, kernels, shop, streaming, table
+from benchmarks import commands, features, freshness, kernels, shop, streaming, table
 from benchmarks.rig import Rig
 
 # In the order in which they run: later ones add events with today's time to W's store.
@@ -18,7 +18,6 @@ PARTS = {
     "bursty": streaming.bursty,
     "growth": streaming.growth,
     "worker-memory": streaming.worker_memory,
-    "breakdown": breakdown.run,
     "retrain": commands.retrain,
     "start-up": commands.start_up,
     "features": features.others,
