@@ -113,16 +113,13 @@ class Updater:
         self._remove_flag()
         return result
 
-    def write(self, events: KeyedEvents, once_sent: Callable[[], None] | None = None) -> WriteResult:
-        """The first half of `apply`. `once_sent` is called while Redis works."""
+    def write(self, events: KeyedEvents, before_sending: Callable[[], None] | None = None) -> WriteResult:
+        """The first half of `apply`. `before_sending` can start work that goes on while Redis does."""
         self._inspect()
         store, solver = self._store, self._solver
         self._state.is_dirty = True
         with self._working():
-            finish_writing = store.event_writer.start_writing(events, solver.writer)
-            if once_sent:
-                once_sent()
-            written = finish_writing()
+            written = store.event_writer.write(events, solver.writer, before_sending=before_sending)
             if solver.items is None:  # otherwise the solve syncs
                 solver.sync()
             errors = self._errors(events)
