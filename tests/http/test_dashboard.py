@@ -1,44 +1,18 @@
 import re
+import time
 from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
 
+from stream_lfm import Recommender
 from stream_lfm.local.redis_server import RedisServer
-from tests.support.browser import chromium
 from tests.support.consuming import consuming
 from tests.support.http import fill, ok, ratings_of, served
 from tests.support.kafka import produce
 from tests.support.servers import started
 
 MARKUP = '<img src=x class="injected"><b class="injected">Bold</b> & co'
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a server's page. No page may throw, break its security policy, or ask another host."""
-    context, faults = browser.new_context(), []
-
-    def visit(api, path="/", width=1280):
-        page, home = context.new_page(), str(api.base_url)
-        page.set_viewport_size({"width": width, "height": 900})
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: "Security Policy" in message.text and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith(home) or faults.append(request.url))
-        page.goto(str(api.base_url.join(path)))
-        return page
-
-    yield visit
-    context.close()
-    assert faults == []
 
 
 def recommended(page):
@@ -57,7 +31,9 @@ def test_a_rating_changes_the_list_through_kafka(kafka_settings, visit):
             page.get_by_label("Search titles").fill(f"{genre} film 7")
             expect(page.locator("#found li")).to_have_count(2)
             page.locator("#found").get_by_label(f"Rate {genre} film 7 5").click()
-            expect(page.locator("#outcome")).to_have_text(re.compile(r"visible in [\d.]+ m?s, through Kafka"))
+            expect(page.locator("#outcome")).to_contain_text(
+                re.compile(r"visible in [\d.]+ m?s, through Kafka")
+            )
             assert all(title.startswith(genre) for title in recommended(page).all_inner_texts()[:3])
             expect(page.locator("#recommended .detail").first).to_have_text(f"Because of {genre} film 7 (5★)")
             assert ratings_of(api, page.get_by_label("User", exact=True).input_value()) == {f"{genre}-7": 5}
@@ -155,3 +131,190 @@ def test_a_page_of_another_origin_cannot_write(filled, api, browser):
             )
         assert answer.value.status == 403
     assert ratings_of(api, "intruder") == {}
+
+
+def show_user(page, user):
+    page.get_by_label("User", exact=True).fill(user)
+    page.keyboard.press("Enter")
+    expect(page.locator(".whose").first).to_have_text(user)
+
+
+def guest_of(page):
+    expect(page.locator(".whose").first).to_contain_text("guest-")
+    return page.locator(".whose").first.inner_text()
+
+
+def post(api, events):
+    assert not ok(api.post("/v1/events", json=events))["rejected"]
+
+
+def test_a_second_click_changes_no_other_item_and_the_first_can_be_undone(api, visit):
+    page = visit(api)
+    guest, before = guest_of(page), {f"Comedy-{number}": 3.5 for number in range(3)}
+    post(api, [{"user": guest, "item": item, "rating": rating} for item, rating in before.items()])
+    page.reload()
+    page.clock.install()
+    for control, length in (("#history button", 2), ("#recommended button", 4)):
+        page.locator(control).first.click(trial=True)
+        box = page.locator(control).first.bounding_box()
+        place = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 1)
+        page.mouse.click(*place)
+        expect(page.locator("#history li")).to_have_count(length)
+        page.clock.run_for(400)
+        page.mouse.click(*place)
+        expect(page.locator("#outcome")).to_contain_text("visible")
+        assert len(ratings_of(api, guest)) == length
+        page.clock.resume()
+        page.get_by_role("button", name="Undo").click()
+        expect(page.locator("#outcome")).to_contain_text("Undone")
+        assert ratings_of(api, guest) == before
+
+
+def test_a_real_user_is_changed_only_on_purpose(api, visit):
+    page = visit(api)
+    star, guest = page.locator("#recommended button").first, guest_of(page)
+    expect(star).to_be_enabled()
+    page.get_by_label("User", exact=True).fill("Comedy-fan-1")
+    expect(star).to_be_disabled()
+    expect(page.locator("#editing")).to_contain_text(f"still the lists of {guest}")
+    show_user(page, "Comedy-fan-1")
+    expect(star).to_be_disabled()
+    expect(page.locator("#history button").first).to_be_disabled()
+    page.get_by_label("Allow changes").check()
+    expect(star).to_be_enabled()
+    show_user(page, "Comedy-fan-3")
+    expect(star).to_be_disabled()
+
+
+def test_a_long_history_is_whole_and_its_stars_are_exact(settings, visit):
+    with served(settings) as api:
+        events = [{"user": "ann", "item": f"i{n}", "rating": 1 + n % 5} for n in range(1, 600)]
+        post(api, [{"user": "ann", "item": "oldest", "rating": 3.5, "timestamp": 1e9}, *events])
+        page = visit(api)
+        guest_of(page)
+        show_user(page, "ann")
+        page.get_by_label("Search titles").fill("oldest")
+        expect(page.locator("#found").get_by_label("Rating of oldest")).to_have_value("3.5")
+        fills = "stars => stars.map((star) => star.style.getPropertyValue('--fill'))"
+        assert page.locator("#found button").evaluate_all(fills) == ["100%", "100%", "100%", "50%", "0%"]
+        page.get_by_role("button", name="Show all 600").click()
+        expect(page.locator("#history li")).to_have_count(600)
+        expect(page.locator("#history li").last).to_contain_text("3.5 ★")
+
+
+def test_any_value_of_another_scale_and_old_data_that_says_so(settings, visit):
+    with Recommender(settings) as lfm:
+        lfm.ingest(
+            {"user": n % 7, "item": f"i{n % 13}", "rating": n % 11, "timestamp": 1_500_033_600 + n}
+            for n in range(91)
+        )
+        lfm.retrain()
+    with served(settings) as api:
+        page = visit(api)
+        expect(page.locator("#recommended .detail").first).to_have_text(
+            re.compile("Popular as of .* Jul 2017")
+        )
+        page.get_by_role("button", name=re.compile("Peers, 15 min on .* Jul 2017")).click()
+        expect(page.locator("#note")).to_contain_text("not from peers")
+        expect(page.locator("#recommended")).not_to_contain_text("Popular")
+        box = page.locator("#found").get_by_label("Rating of i3")
+        expect(box).to_have_attribute("placeholder", "0–10")  # noqa: RUF001
+        box.fill("7.5")
+        box.press("Enter")
+        expect(page.locator("#history li")).to_contain_text("7.5")
+        assert ratings_of(api, guest_of(page)) == {"i3": 7.5}
+
+
+def test_implicit_data_has_its_own_words_and_undo_keeps_types(settings, visit):
+    types = {"view": "1", "purchase": "4*quantity"}
+    with served(settings, feedback="implicit", event_types=types) as api:
+        post(api, [{"user": n % 7, "item": f"i{n % 13}", "type": "view"} for n in range(40)])
+        page = visit(api)
+        guest = guest_of(page)
+        post(api, [{"user": guest, "item": "i3", "type": "purchase", "rating": 324}])
+        page.reload()
+        expect(page.locator("#history .figure")).to_have_text("total 1,296")
+        page.get_by_label("+1 sends").select_option("view")
+        page.locator("#found").get_by_label("Add an event for i3").click()
+        expect(page.locator("#history .figure")).to_have_text("total 1,297")
+        page.get_by_label("Remove i3").click()
+        expect(page.locator("#history")).to_contain_text("No events yet")
+        page.get_by_role("button", name="Undo").click()
+        expect(page.locator("#history .figure")).to_have_text("total 1,297")
+        [entry] = ok(api.get(f"/v1/users/{guest}/ratings"))["items"]
+        assert entry["types"] == {"view": 1, "purchase": 1}
+        for section in ("#health", "#explore", "#training", "#generations"):
+            text = page.locator(section).inner_text() if page.locator(section).is_visible() else ""
+            assert not re.search(r"(?i)(?<!hit )\brat(e|ed|ings?)\b|RMSE", text), text
+
+
+def test_an_earlier_guest_can_be_forgotten_and_the_focus_stays(api, visit):
+    page = visit(api)
+    first = guest_of(page)
+    post(api, [{"user": first, "item": "Comedy-1", "rating": 5}])
+    page.get_by_role("button", name="New user").click()
+    page.get_by_label("Earlier guests").select_option(first)
+    expect(page.locator("#history li")).to_contain_text("Comedy film 1")
+    page.get_by_role("button", name="Forget this guest").press("Enter")
+    expect(page.locator("#history")).to_contain_text("No ratings yet")
+    expect(page.get_by_role("button", name="Forget this guest")).to_be_focused()
+    assert ratings_of(api, first) == {}
+
+
+def test_the_key_can_be_changed(filled, visit):
+    with served(filled, api_key="writer", read_api_key="reader") as api:
+        page = visit(api)
+        for key, enabled in (("reader", False), ("writer", True)):
+            page.get_by_label("API key").fill(key)
+            page.keyboard.press("Enter")
+            expect(page.locator("#recommended button").first).to_be_enabled(enabled=enabled)
+            page.get_by_role("button", name="Change key").click()
+
+
+def test_labels_signals_settings_and_long_titles(settings, visit):
+    fill(settings)
+    title, now = "The Assassination of Jesse James by the Coward Robert Ford, the Director's Cut", time.time()
+    events = [{"op": "set_item", "item": f"Comedy-{number}", "title": title} for number in range(20)]
+    for number in range(80):
+        user, label = f"visitor-{number}", (MARKUP, "b")[number % 2]
+        events.append(
+            {"op": "impression", "user": user, "items": ["Horror-1"], "label": label, "timestamp": now}
+        )
+        if label == "b" and number % 8 != 1:
+            events.append({"user": user, "item": "Horror-1", "rating": 5, "timestamp": now + 1})
+    with served(settings) as api:
+        post(api, events)
+        page = visit(api)
+        expect(page.locator("#labels tr", has_text="75%")).to_have_count(1)
+        expect(page.locator("#labels p")).to_contain_text(re.compile("Differs.*75 points"))
+        assert page.locator(".injected").count() == 0
+        assert sum(page.locator("#signals meter").evaluate_all("all => all.map((one) => one.value)")) == (
+            pytest.approx(1, abs=1e-3)
+        )
+        expect(page.locator("#settings")).to_contain_text("factors")
+        shown = page.locator("#found .title", has_text=title).first
+        assert shown.evaluate("node => node.scrollWidth <= node.clientWidth && node.offsetHeight > 30")
+
+
+def test_the_reference_on_a_phone(api, visit):
+    page = visit(api, "/docs", width=390)
+    trending = page.locator("details", has_text="/v1/trending")
+    trending.locator("summary").click()
+    tags = trending.get_by_label("tags", exact=True)
+    tags.fill("Comedy, Horror")
+    assert tags.evaluate("node => node.getBoundingClientRect().right") <= 390
+    tags.press("Enter")
+    expect(trending.locator("output")).to_contain_text("tags=Comedy&tags=Horror")
+    expect(trending.locator("output")).to_be_in_viewport(ratio=0.9)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+    events = page.locator("details", has_text="/v1/events")
+    events.locator("summary").click()
+    key = events.get_by_label("Idempotency-Key").input_value()
+    with page.expect_request("**/v1/events") as sent:
+        events.get_by_role("button", name="Send").click()
+    expect(events.locator("output")).to_contain_text('"accepted": 1')
+    assert (
+        sent.value.headers["idempotency-key"] == key != events.get_by_label("Idempotency-Key").input_value()
+    )

@@ -1,21 +1,24 @@
 // Calls to the server. Addresses are relative, so the pages also work under a proxy's prefix.
 
 const KEY = "stream-lfm-key";
-const PATIENCE_MS = 30_000;
+const TIMEOUT_MS = { read: 10_000, write: 30_000 };
 
 export const hasKey = () => sessionStorage.getItem(KEY) !== null;
 export const setKey = (key) => sessionStorage.setItem(KEY, key);
 
-export function send(method, address, body) {
-  const headers = { "Content-Type": "application/json" };
+export const randomId = () => crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
+
+export function send(method, address, body, extraHeaders) {
+  const headers = { "Content-Type": "application/json", ...extraHeaders };
   if (hasKey()) headers.Authorization = `Bearer ${sessionStorage.getItem(KEY)}`;
-  return fetch(address, { method, headers, body, signal: AbortSignal.timeout(PATIENCE_MS) });
+  const signal = AbortSignal.timeout(method === "GET" ? TIMEOUT_MS.read : TIMEOUT_MS.write);
+  return fetch(address, { method, headers, body, signal });
 }
 
 /** The answer's JSON; a failure throws an Error with the server's message and `status`. */
-export async function call(method, path, query = {}, body = undefined) {
+export async function call(method, path, query = {}, body = undefined, headers = {}) {
   const address = `v1/${path}?${new URLSearchParams(query)}`;
-  const response = await send(method, address, JSON.stringify(body)).catch(() => {
+  const response = await send(method, address, JSON.stringify(body), headers).catch(() => {
     throw new Error("The server does not answer.");
   });
   const answer = await response.json().catch(() => null);

@@ -4,49 +4,69 @@ import { get, hasKey, latestOnly, setKey } from "./api.js";
 import { byId, segments } from "./dom.js";
 import { followStatus } from "./explorer.js";
 import { showCharts, showOutage, showStatus } from "./health.js";
-import { showGenerations, showRejects } from "./model.js";
+import { showGenerations, showModel, showRejects } from "./model.js";
+import { showQuality, showQualityFailure } from "./quality.js";
 
 const POLL_MS = 2000;
+const QUALITY_POLL_MS = 10_000; // the report reads many users
+const LATE_MS = 4000;
+
 const main = document.querySelector("main");
 const range = segments(byId("range"), () => refresh());
+let quality = null;
+let qualityDue = 0;
 
-const refresh = latestOnly(
-  async () => [
-    await get("status"),
-    ...(await Promise.all([get("timeline", { seconds: range() }), get("generations"), get("rejects")])),
-  ],
-  ([status, { points }, { generations }, { rejects }]) => {
-    reveal(main);
-    main.classList.remove("stale");
-    showStatus(status);
-    showCharts(status, points, generations);
-    showGenerations(generations, status.time);
-    showRejects(rejects, status.time);
-    followStatus(status);
-  },
-  (error) => {
-    if (error.status === 401) return askForKey();
-    reveal(main);
-    main.classList.add("stale");
-    showOutage(error);
-  },
-);
-
-function reveal(view) {
-  for (const other of [main, byId("sign-in")]) other.hidden = other !== view;
+async function load() {
+  const late = setTimeout(() => showFailure(new Error("The server is not answering.")), LATE_MS);
+  try {
+    const status = await get("status");
+    return [status, ...(await Promise.all([get("timeline", { seconds: range() }), get("generations"), get("rejects")]))];
+  } finally {
+    clearTimeout(late);
+  }
 }
 
-function askForKey() {
-  reveal(byId("sign-in"));
-  byId("verdict").hidden = true;
-  byId("key-error").textContent = hasKey() ? "The server refused that key." : "";
+const refresh = latestOnly(
+  load,
+  ([status, { points }, { generations }, { rejects }]) => {
+    main.hidden = !byId("sign-in").hidden;
+    main.classList.remove("stale");
+    byId("change-key").hidden = !hasKey();
+    showStatus(status, points, quality);
+    showCharts(status, points, generations);
+    showModel(status);
+    showGenerations(generations, status);
+    showRejects(rejects, status.time);
+    followStatus(status);
+    if (Date.now() >= qualityDue) refreshQuality();
+  },
+  (error) => (error.status === 401 ? askForKey(hasKey() ? "The server refused that key." : "") : showFailure(error)),
+);
+
+async function refreshQuality() {
+  qualityDue = Infinity;
+  await get("quality").then((report) => showQuality((quality = report)), showQualityFailure);
+  qualityDue = Date.now() + QUALITY_POLL_MS;
+}
+
+function showFailure(error) {
+  main.hidden = !byId("sign-in").hidden;
+  main.classList.add("stale");
+  showOutage(error);
+}
+
+function askForKey(problem) {
+  [main.hidden, byId("verdict").hidden, byId("sign-in").hidden] = [true, true, false];
+  byId("key-error").textContent = problem;
   byId("key").focus();
 }
 
+byId("change-key").addEventListener("click", () => askForKey(""));
 byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
   setKey(byId("key").value.trim());
   event.target.reset();
+  event.target.hidden = true;
   refresh();
 });
 

@@ -1,145 +1,179 @@
 // "Is it any good?": be a user, rate something, and watch the list change.
 
-import { call, get, latestOnly } from "./api.js";
-import { byId, empty, html, segments } from "./dom.js";
-import { age, count, decimal, duration, plural, precise } from "./format.js";
+import { get, latestOnly, randomId } from "./api.js";
+import { byId, empty, html, segments, show } from "./dom.js";
+import { age, count, date, exact, plural, precise, sentence } from "./format.js";
 import { fillList, movement, nameOf, row, why } from "./items.js";
 import { rater, scaleOf } from "./rater.js";
+import { Writer } from "./writes.js";
 
 const USER = "stream-lfm-user";
-const GUEST = "stream-lfm-guest"; // the one user that this tab made up, and so may forget
+const GUESTS = "stream-lfm-guests"; // the users that this browser made up, which it may change and forget
+const GUESTS_KEPT = 100;
 const LIST_LENGTH = 10;
+const HISTORY_LENGTH = 500;
+const WINDOW_SECONDS = 15 * 60;
 const TYPING_PAUSE_MS = 120;
 
+const unlock = byId("unlock").querySelector("input");
+const eventType = byId("event-type").querySelector("select");
+const windowLength = segments(byId("mode"), () => loadUser());
+const writer = new Writer(() => Promise.all([loadUser(true), loadFound()]));
+
 let status = null;
-let user = sessionStorage.getItem(USER) ?? sessionStorage.getItem(GUEST) ?? newGuest();
+let scale = null;
+let user = null;
 let listed = null; // the recommended ids now shown
-let rated = new Map();
-let found = [];
+let wholeHistory = false;
 let failed = false;
 
-const windowLength = segments(byId("mode"), () => loadUser());
+const guests = () => JSON.parse(localStorage.getItem(GUESTS)) ?? [];
+const isGuest = () => guests().includes(user);
+const userPath = (someone, list) => `users/${encodeURIComponent(someone)}/${list}`;
 
 function newGuest() {
-  const guest = `guest-${crypto.getRandomValues(new Uint32Array(1))[0].toString(36)}`;
-  sessionStorage.setItem(GUEST, guest);
+  const guest = `guest-${randomId().slice(0, 7)}`;
+  localStorage.setItem(GUESTS, JSON.stringify([guest, ...guests()].slice(0, GUESTS_KEPT)));
   return guest;
 }
 
-function say(tone, ...message) {
-  byId("outcome").className = `outcome ${tone}`;
-  byId("outcome").replaceChildren(...message);
-}
-
-function raterFor(entry) {
-  return rater({
-    scale: scaleOf(status),
-    name: nameOf(entry),
-    current: rated.get(entry.item),
-    disabled: !status.can_write,
-    onRate: (rating) => write({ user, item: entry.item, rating }, `Rated ${nameOf(entry)}`),
-  });
-}
-
-async function write(event, done) {
-  const started = performance.now();
-  say("muted", "Sending…");
-  try {
-    const { visible } = await call("POST", "events", { wait: true }, [event]);
-    const delay = html("strong", {}, duration((performance.now() - started) / 1000));
-    const outcome = visible
-      ? ["good", `${done}: visible in `, delay, status.topic ? ", through Kafka" : ", straight to Redis"]
-      : ["warn", "Kafka has the event, but no consumer has applied it yet."];
-    if (event.user === user) await loadUser(outcome);
-  } catch (error) {
-    say("bad", `Not saved. ${error.message}`);
-  }
+/** The items with the user's own entry for each, which may be older than the history shown. */
+async function withOwn(someone, page) {
+  const allow = page.items.map(({ item }) => ["allow", item]);
+  const own = allow.length ? await get(userPath(someone, "ratings"), [...allow, ["events", true]]) : page;
+  const items = page.items.map((entry) => ({ ...entry, own: own.items.find(({ item }) => item === entry.item) }));
+  return { ...page, items, user: someone };
 }
 
 const loadUser = latestOnly(
   () => {
-    const path = `users/${encodeURIComponent(user)}`;
-    const kind = windowLength() ? { window: windowLength() } : { reasons: 2 };
-    return Promise.all([get(`${path}/recommendations`, { n: LIST_LENGTH, ...kind }), get(`${path}/ratings`, { n: 50 })]);
+    const [someone, kind] = [user, windowLength() ? { window: windowLength() } : { reasons: 2 }];
+    return Promise.all([
+      get(userPath(someone, "recommendations"), { n: LIST_LENGTH, ...kind }).then((page) => withOwn(someone, page)),
+      get(userPath(someone, "ratings"), { n: HISTORY_LENGTH, all: wholeHistory, events: true }),
+    ]);
   },
-  ([page, history], outcome) => {
-    rated = new Map(history.items.map(({ item, rating }) => [item, rating]));
-    showRecommended(page, outcome ? listed : null);
-    showHistory(history);
-    if (found.length) showFound();
-    say(...(outcome ?? ["muted", invitation(page)]));
+  ([page, history], afterChange) => {
+    showRecommended(page, afterChange ? listed : null);
+    showHistory(page.user, history);
+    showEditing();
   },
   (error) => showFailure(error, "recommended", "history"),
 );
 
 const loadFound = latestOnly(
-  () => get("items", { search: byId("search").value.trim(), n: 25 }),
-  ({ items }) => {
-    found = items;
-    showFound();
+  async () => withOwn(user, await get("items", { search: byId("search").value.trim(), n: 25 })),
+  (page) => {
+    showFound(page);
+    showEditing();
   },
   (error) => showFailure(error, "found"),
 );
 
-function invitation({ note }) {
-  if (note) return `${note[0].toUpperCase()}${note.slice(1)}.`;
-  return status.can_write ? "A rating here is a real event for this user." : "This key can only read.";
-}
-
 function showFailure(error, ...lists) {
   failed = true;
-  for (const list of lists) byId(list).replaceChildren(empty("li", "Could not be loaded", error.message));
+  for (const list of lists) fillList(byId(list), [empty("li", "Could not be loaded", error.message)]);
 }
 
-function showRecommended({ items, source }, earlier) {
-  const scale = scaleOf(status);
+/** The events that put a user's entry for an item back as it was. */
+function restoring(pair, own) {
+  if (own && !scale.implicit) return [{ ...pair, rating: own.rating }];
+  const events = (own?.events ?? []).map(({ type, quantity }) => ({ ...pair, type, quantity }));
+  return [{ op: "delete", ...pair }, ...events];
+}
+
+function raterFor(someone, entry) {
+  const [pair, name] = [{ user: someone, item: entry.item }, nameOf(entry)];
+  const onRate = (rating) => {
+    const done = scale.implicit ? `Added an event for ${name}` : `Rated ${name} ${exact(rating)}`;
+    writer.write([{ ...pair, rating, type: eventType.value || undefined }], done, restoring(pair, entry.own));
+  };
+  return rater({ scale, name, current: entry.own?.rating, onRate });
+}
+
+const isOld = () => status.latest_event !== null && status.time - status.latest_event > WINDOW_SECONDS;
+
+function showRecommended({ items, source, note, user: someone }, earlier) {
+  const peersFellBack = windowLength() && source !== "window";
+  const popular = isOld() ? `Popular as of ${date(status.latest_event)}` : "Popular now";
+  const otherwise = peersFellBack ? "Not from peers" : source === "fallback" ? popular : "No single item explains this";
   const rows = items.map((entry, place) =>
     row(
       entry,
-      why(entry, scale),
+      why(entry, scale, otherwise),
       html("span", { class: "rank" }, count(place + 1)),
       movement(entry.item, place, earlier),
       !scale.implicit && html("span", { class: "figure predicted", title: "Predicted rating" }, `≈ ${precise(entry.predicted_rating)}`),
-      raterFor(entry),
+      raterFor(someone, entry),
     ),
   );
-  const advice = status.items ? "This user has rated every available item." : "Lists appear once there are ratings.";
+  const advice = status.items ? "This user has had every available item." : "Lists appear once there are events.";
   fillList(byId("recommended"), rows.length ? rows : [empty("li", "Nothing to recommend", advice)]);
   Object.assign(byId("source"), { textContent: source, hidden: !rows.length });
+  const notes = [peersFellBack && "This list is not from peers.", note && sentence(note)].filter(Boolean);
+  Object.assign(byId("note"), { textContent: notes.join(" "), hidden: !notes.length });
+  for (const name of document.querySelectorAll(".whose")) name.textContent = someone;
   listed = items.map(({ item }) => item);
 }
 
-function showHistory({ items, total }) {
+function showHistory(someone, { items, total }) {
   const rows = items.map((entry) => {
-    const onclick = () => write({ op: "delete", user, item: entry.item }, `Removed ${nameOf(entry)}`);
+    const pair = { user: someone, item: entry.item };
+    const onclick = () => writer.write([{ op: "delete", ...pair }], `Removed ${nameOf(entry)}`, restoring(pair, entry));
+    const types = Object.entries(entry.types ?? {}).map(([type, times]) => `${type}: ${count(times)}`);
     return row(
       entry,
-      [...entry.tags.slice(0, 1), age(status.time - entry.timestamp)].join(" · "),
+      [...entry.tags.slice(0, 1), ...types, age(status.time - entry.timestamp)].join(" · "),
       null,
-      html("span", { class: "figure" }, `${decimal(entry.rating)} ${scaleOf(status).unit}`),
-      html("button", { class: "quiet", "aria-label": `Remove ${nameOf(entry)}`, disabled: !status.can_write, onclick }, "✕"),
+      html("span", { class: "figure" }, scale.implicit ? `total ${exact(entry.rating)}` : `${exact(entry.rating)} ${scale.unit}`),
+      html("button", { class: "quiet", "aria-label": `Remove ${nameOf(entry)}`, onclick }, "✕"),
     );
   });
-  const advice = status.can_write ? "Rate a title, and watch the list change." : "Pick a user who has ratings.";
-  fillList(byId("history"), rows.length ? rows : [empty("li", "No ratings yet", advice)]);
+  const nothing = scale.implicit
+    ? empty("li", "No events yet", "Press +1 on a title, and watch the list change.")
+    : empty("li", "No ratings yet", "Rate a title, and watch the list change.");
+  fillList(byId("history"), rows.length ? rows : [nothing]);
   byId("history-count").textContent = total ? count(total) : "";
-  byId("forget").hidden = !(total && status.can_write && user === sessionStorage.getItem(GUEST));
+  Object.assign(byId("more"), { hidden: total <= items.length, textContent: `Show all ${count(total)}` });
 }
 
-function showFound() {
-  const rows = found.map((entry) =>
-    row(entry, [...entry.tags.slice(0, 2), plural(entry.ratings, "rating")].join(" · "), null, raterFor(entry)),
-  );
+function showFound({ items, user: someone }) {
+  const rows = items.map((entry) => {
+    const detail = [...entry.tags.slice(0, 2), plural(entry.ratings, scale.implicit ? "user" : "rating")];
+    if (scale.implicit && entry.own) detail.push(`own total ${exact(entry.own.rating)}`);
+    return row(entry, detail.join(" · "), null, raterFor(someone, entry));
+  });
   const nothing = byId("search").value.trim()
     ? empty("li", "No match", "Try part of a title, or an item's exact id.")
-    : empty("li", "No items yet", "They appear with their first rating.");
+    : empty("li", "No items yet", "They appear with their first event.");
   fillList(byId("found"), rows.length ? rows : [nothing]);
 }
 
+/** Says whose data a click would change, and turns the controls off unless that is plainly meant. */
+function showEditing() {
+  const typed = byId("user").value;
+  const [editable, advice] = !status.can_write ? [false, "This key can only read."]
+    : typed !== user ? [false, `These are still the lists of ${user}. Press Show to see the user you typed.`]
+    : isGuest() ? [true, `${user} is a guest that this browser made up. Each change is a real event.`]
+    : [unlock.checked, `${user} is a real user, and a change here alters their data.`];
+  byId("editing").textContent = advice;
+  byId("unlock").hidden = !status.can_write || typed !== user || isGuest();
+  byId("forget").hidden = !isGuest();
+  for (const control of document.querySelectorAll(".items :is(button, input), #forget")) control.disabled = !editable;
+}
+
 function become(someone) {
+  if (someone !== user) for (const list of document.querySelectorAll(".items")) list.replaceChildren();
   byId("user").value = user = someone;
   sessionStorage.setItem(USER, user);
-  return loadUser();
+  unlock.checked = wholeHistory = false;
+  const others = guests().filter((guest) => guest !== user);
+  const options = others.map((guest) => html("option", {}, guest));
+  byId("guests").replaceChildren(html("option", { value: "", hidden: true }, "Earlier guests"), ...options);
+  byId("guests").hidden = !others.length;
+  showEditing();
+  loadUser();
+  loadFound();
 }
 
 async function knownUsers() {
@@ -152,22 +186,27 @@ async function pickSomeone() {
   try {
     const others = (await knownUsers()).filter((one) => one !== user);
     if (others.length) become(others[Math.floor(Math.random() * others.length)]);
-    else say("muted", "There is no other user yet.");
+    else byId("editing").textContent = "There is no other user yet.";
   } catch (error) {
-    say("bad", error.message);
+    byId("editing").textContent = sentence(error.message);
   }
 }
 
 /** Lists stay put while they are read; they reload only when they could not be right any more. */
 export function followStatus(latest) {
-  const stale = !status || failed || (!listed?.length && latest.items !== status.items);
-  if (!status) byId("user").value = user;
-  status = latest;
+  const changed = (field) => latest[field] !== status[field];
+  const stale = !status || failed || changed("can_write") || changed("feedback") || (!listed?.length && changed("items"));
+  [status, scale] = [latest, scaleOf(latest)];
+  writer.followStatus(status);
+  byId("peers").textContent = isOld() ? `Peers, 15 min on ${date(status.latest_event)}` : "Peers, last 15 min";
+  show(eventType, ...status.event_types.map((name) => html("option", {}, name)));
+  byId("event-type").hidden = !status.event_types.length;
   if (!stale) return;
   failed = false;
+  knownUsers().catch(() => (failed = true));
+  if (user === null) return become(sessionStorage.getItem(USER) ?? guests()[0] ?? newGuest());
   loadUser();
   loadFound();
-  knownUsers().catch(() => (failed = true));
 }
 
 let typing;
@@ -179,6 +218,13 @@ byId("who").addEventListener("submit", (event) => {
   event.preventDefault();
   become(byId("user").value);
 });
+byId("user").addEventListener("input", showEditing);
+unlock.addEventListener("change", showEditing);
 byId("someone").addEventListener("click", pickSomeone);
 byId("newcomer").addEventListener("click", () => become(newGuest()));
-byId("forget").addEventListener("click", () => write({ op: "forget_user", user }, "Forgotten"));
+byId("guests").addEventListener("change", ({ target }) => become(target.value));
+byId("more").addEventListener("click", () => {
+  wholeHistory = true;
+  loadUser();
+});
+byId("forget").addEventListener("click", () => writer.write([{ op: "forget_user", user }], `Forgot ${user}`));

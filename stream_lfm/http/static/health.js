@@ -2,9 +2,11 @@
 
 import { Chart } from "./chart.js";
 import { byId, html, show } from "./dom.js";
-import { age, clock, compact, count, duration, plural, precise } from "./format.js";
+import { age, clock, compact, count, duration, percent, plural, precise, sentence } from "./format.js";
+import { HIT_RATES } from "./quality.js";
 
 const BEHIND_SECONDS = 10;
+const REJECTED_SHARE = 0.1;
 const LEAST_POINTS = 15;
 
 const overTime = (options) => new Chart({ x: "time", formatX: clock, ...options });
@@ -29,6 +31,13 @@ const freshness = overTime({
   format: duration,
   least: 0.01,
 });
+const hits = overTime({
+  title: "Hit rate",
+  hint: "next item was in the top ten",
+  series: HIT_RATES,
+  format: percent,
+  least: 0.01,
+});
 const accuracy = overTime({
   title: "Accuracy",
   hint: "predicted before learnt",
@@ -36,7 +45,8 @@ const accuracy = overTime({
   format: precise,
   fromZero: false,
 });
-byId("charts").append(...[throughput, lag, freshness, accuracy].map((chart) => chart.node));
+const charts = [throughput, lag, freshness, hits, accuracy];
+byId("charts").append(...charts.map((chart) => chart.node));
 
 export function showCharts(status, timeline, generations) {
   // A system that has just started fills its charts, rather than their right edge.
@@ -45,36 +55,34 @@ export function showCharts(status, timeline, generations) {
   const marks = generations.map(({ created, number }) => ({ x: created, label: `retrain ${number}` }));
   const absent = status.topic ? "No consumer has reported" : "No Kafka is set, so nothing is consumed";
   const quiet = start < 0 ? absent : "Nothing measured in this period";
-  throughput.update(points, marks, quiet);
-  lag.update(points, marks, quiet);
-  freshness.update(points, marks, quiet);
-  accuracy.update(points, marks, status.feedback === "implicit" ? "Implicit feedback has no RMSE" : quiet);
+  for (const chart of charts) chart.update(points, marks, quiet);
+  accuracy.node.hidden = status.feedback === "implicit";
 }
 
-export function showStatus(status) {
+export function showStatus(status, timeline, quality) {
   const total = (name, value, aside) =>
     html("div", {}, html("dt", {}, name), html("dd", {}, value, aside && html("small", { class: "muted" }, aside)));
   const trained = status.generation !== null;
   show(
     byId("totals"),
-    total(status.feedback === "implicit" ? "Interactions" : "Ratings", count(status.ratings)),
+    total(status.feedback === "implicit" ? "User–item pairs" : "Ratings", count(status.ratings)),
     total("Users", count(status.users)),
     total("Items", count(status.items)),
     total("Generation", trained ? count(status.generation) : "–", trained ? age(status.generation_age) : "untrained"),
-    total("Consumers", count(status.consumers.length), status.lag === null ? null : `lag ${compact(status.lag)}`),
+    total("Consumers", count(status.consumers.length), status.lag === null ? null : `lag ${count(status.lag)}`),
     total("Rejected", count(status.rejected)),
   );
   Object.assign(byId("namespace"), { textContent: status.namespace, hidden: false });
-  showFindings(findings(status));
+  showFindings(findings(status, timeline, quality));
 }
 
 export function showOutage(error) {
-  const verdict = error.status === 503 ? "Store unavailable" : "No connection";
-  showFindings([{ tone: "bad", verdict, detail: `${error.message} This page keeps trying.` }]);
+  const verdict = error.status === 503 ? "Store unavailable" : "No answer";
+  showFindings([{ tone: "bad", verdict, detail: `${sentence(error.message)} This page keeps trying.` }]);
 }
 
 /** What is wrong, worst first. */
-function findings({ kafka_problem, topic, consumers, lag, ratings }) {
+function findings({ kafka_problem, topic, consumers, lag, ratings, feedback }, timeline, quality) {
   const found = [];
   const add = (tone, verdict, detail) => found.push({ tone, verdict, detail });
   if (kafka_problem) add("bad", "Kafka unavailable", kafka_problem);
@@ -87,10 +95,24 @@ function findings({ kafka_problem, topic, consumers, lag, ratings }) {
   }
   const behind = Math.max(0, ...consumers.map(({ lag_seconds }) => lag_seconds));
   if (behind > BEHIND_SECONDS) add("warn", "Behind", `New events take ${duration(behind)} to be applied.`);
+  const rejected = rejectedShare(timeline);
+  if (rejected >= REJECTED_SHARE) {
+    const detail = `${percent(rejected)} of the latest records could not be read. “Recent rejects” says why.`;
+    add(rejected > 0.5 ? "bad" : "warn", "Records rejected", detail);
+  }
+  if (quality?.dropped) add("warn", "Hit rate fell", "The lists have been well below their usual hit rate for a while.");
   if (!ratings) {
-    add("muted", "No ratings yet", "Run “stream-lfm load FILE”, publish to the topic, or POST to /v1/events.");
+    add("muted", feedback === "implicit" ? "No events yet" : "No ratings yet", "Run “stream-lfm load FILE”, publish to the topic, or POST to /v1/events.");
   }
   return found;
+}
+
+/** Over the last minute that had any records. */
+function rejectedShare(timeline) {
+  const busy = timeline.filter((point) => point.events_per_second || point.rejects_per_second);
+  const latest = busy.filter(({ time }) => time > busy.at(-1).time - 60);
+  const sum = (key) => latest.reduce((total, point) => total + point[key], 0);
+  return sum("rejects_per_second") / (sum("rejects_per_second") + sum("events_per_second") || 1);
 }
 
 function showFindings(found) {

@@ -1,8 +1,8 @@
-// Training history, generations and rejects.
+// The blend's signals, the settings in force, training history, generations and rejects.
 
 import { Chart } from "./chart.js";
 import { byId, empty, html, show, table } from "./dom.js";
-import { age, count, duration, precise } from "./format.js";
+import { age, count, duration, percent, precise } from "./format.js";
 
 const STATE_TONES = { live: "good", refused: "bad" };
 
@@ -17,7 +17,21 @@ const training = new Chart({
 });
 byId("training").append(training.node);
 
-export function showGenerations(generations, now) {
+export function showModel({ signals, settings }) {
+  const shares = Object.entries(signals).sort(([, one], [, other]) => other - one);
+  const bars = shares.map(([name, value]) =>
+    html("label", { class: "signal" }, name.replaceAll("_", " "), html("meter", { value }), percent(value)),
+  );
+  show(byId("signals"), ...(bars.length ? bars : [empty("p", "Starting weights", "A retrain learns the blend once there is enough data.")]));
+
+  const text = (value) => (value === null ? "unset" : typeof value === "object" ? JSON.stringify(value) : `${value}`);
+  const setting = ([name, value]) => html("div", {}, html("dt", {}, html("code", {}, name)), html("dd", {}, text(value)));
+  show(byId("settings"), ...Object.entries(settings).map(setting));
+}
+
+export function showGenerations(generations, { time: now, feedback }) {
+  const implicit = feedback === "implicit";
+  byId("training").hidden = implicit;
   const points = new Map();
   for (const { iteration, head, rmse } of generations.find(({ state }) => state === "live")?.history ?? []) {
     points.set(iteration, { ...points.get(iteration), iteration, [head]: rmse });
@@ -36,8 +50,8 @@ export function showGenerations(generations, now) {
   show(
     byId("generations"),
     rows.length
-      ? table(["No.", "State", "Trained", "Took", "Ratings", "Factors", "Trigger"], rows)
-      : empty("p", "No generation yet", "The first is trained as soon as ratings arrive."),
+      ? table(["No.", "State", "Trained", "Took", implicit ? "Pairs" : "Ratings", "Factors", "Trigger"], rows)
+      : empty("p", "No generation yet", "The first is trained as soon as events arrive."),
   );
 }
 
