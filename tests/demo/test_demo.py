@@ -7,10 +7,14 @@ import httpx
 import numpy as np
 import pytest
 import redis
+from stream_lfm.quality.report import read_quality
 
-from stream_lfm.demo.audience import Audience
-from stream_lfm.demo.programme import Invented, Recorded
+from stream_lfm import Recommender
+from stream_lfm.demo.player import Player
+from stream_lfm.demo.simulation import Simulation
+from stream_lfm.demo.sources import FileSource, SimulatedSource
 from stream_lfm.events.event import Event
+from stream_lfm.maintain.bulk_load import load_batches
 
 
 def scratch(tmp_path):
@@ -61,14 +65,30 @@ def test_without_a_broker_it_says_so_and_plays_a_file_directly_until_ctrl_c(run_
 
 def test_a_file_is_played_once_in_time_order_whatever_its_own_order():
     times = np.random.default_rng(0).permutation(100) + 1_600_000_000
-    events = Invented().checked([Event(user=int(t), item="i", rating=3, timestamp=int(t)) for t in times])
-    programme = Recorded(events, "ratings")
-    batches = [*programme.past, *(programme.next(7) for _ in range(4))]
+    events = SimulatedSource().checked(
+        [Event(user=int(t), item="i", rating=3, timestamp=int(t)) for t in times]
+    )
+    source = FileSource(events, "ratings")
+    batches = [*source.past, *(source.next(7) for _ in range(4))]
     assert [len(batch) for batch in batches] == [80, 7, 7, 6, 0]
     assert [int(batch.user_ids[user]) for batch in batches for user in batch.user] == sorted(times)
-    assert programme.now() == times.max()
+    assert source.now() == times.max()
 
 
 def test_the_invented_catalogue_is_the_same_each_time_and_has_distinct_titles():
-    films = Audience().films
-    assert films == Audience().films and len({film.title for film in films}) == len(films)
+    films = Simulation().films
+    assert films == Simulation().films and len({film.title for film in films}) == len(films)
+
+
+def test_the_stream_carries_impressions_under_two_labels(settings):
+    source = SimulatedSource()
+    with Recommender(settings) as lfm:
+        lfm.store.attach(create=True)
+        load_batches(lfm.store, settings, source.past)
+        player = Player(source, lfm.ingest_batch, 20, lfm)
+        for _ in range(150):
+            player.step()
+        labels = read_quality(lfm.store).labels
+    assert {one.label for one in labels} == {"personal", "trending"}
+    assert sum(one.impressions for one in labels) == player.played == 150
+    assert sum(one.clicks for one in labels) > 0

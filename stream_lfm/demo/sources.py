@@ -1,11 +1,11 @@
-"""What the demo plays: a past to start from, then a stream."""
+"""Where the demo's events come from: a past to start from, then a stream."""
 
 import time
 from abc import ABC, abstractmethod
 
 import numpy as np
 
-from stream_lfm.demo.audience import Audience
+from stream_lfm.demo.simulation import Simulation
 from stream_lfm.errors import InputError
 from stream_lfm.events.batch import EventBatch, Op
 from stream_lfm.events.decoder import EventDecoder
@@ -15,7 +15,7 @@ from stream_lfm.settings.fields import FieldSettings
 _PAST_SHARE = 0.8
 
 
-class Programme(ABC):
+class EventSource(ABC):
     past: list[EventBatch]
     top_rating: float
 
@@ -36,22 +36,22 @@ class Programme(ABC):
         return self._decoder.from_events(events, int(self.now() * 1e6))
 
 
-class Invented(Programme):
+class SimulatedSource(EventSource):
     top_rating = 5.0
 
     def __init__(self) -> None:
         super().__init__("ratings")
-        self._audience = Audience()
-        self.past = [self.checked(self._audience.past(self.now()))]
+        self._simulation = Simulation()
+        self.past = [self.checked(self._simulation.past(self.now()))]
 
     def next(self, count: int) -> EventBatch:
-        return self.checked([self._audience.rating(self.now()) for _ in range(count)])
+        return self.checked([self._simulation.rating(self.now()) for _ in range(count)])
 
     def now(self) -> float:
         return time.time()
 
 
-class Recorded(Programme):
+class FileSource(EventSource):
     """A file's events in time order, with their own timestamps."""
 
     def __init__(self, events: EventBatch, feedback: str) -> None:

@@ -1,12 +1,19 @@
-"""An invented catalogue whose titles give their genre away, so that anyone can judge a list."""
+"""Invented films and viewers. A title gives its genre away, so that anyone can judge a list."""
 
-from itertools import product
+from collections import defaultdict
+from itertools import accumulate, product
 from random import Random
 from typing import NamedTuple
 
 from stream_lfm.events.event import Event
 
 FILMS_PER_GENRE = 50
+
+_PAST_RATINGS = 40_000
+_PAST_SECONDS = 30 * 86400
+_ACTIVE_VIEWERS = 600
+_RATINGS_PER_VIEWER = 25
+_LOYALTY = 0.75
 
 # A title is one opening and one ending of its genre.
 _TITLE_PARTS = {
@@ -73,3 +80,51 @@ def invent_films(random: Random) -> list[Film]:
         for rank, title in enumerate(random.sample(titles, FILMS_PER_GENRE)):
             films.append(Film(f"film-{len(films) + 1}", title, genre, random.gauss(0, 0.35), 1 / (rank + 6)))
     return films
+
+
+class Viewer(NamedTuple):
+    """Loves two genres, dislikes two, and mostly watches what they love."""
+
+    id: str
+    loves: list[str]
+    dislikes: list[str]
+    generosity: float
+
+
+class Simulation:
+    """An endless source of ratings. New viewers keep replacing old ones, so nobody runs out of films."""
+
+    def __init__(self, seed: int = 0) -> None:
+        self._random = Random(seed)
+        self.films = invent_films(self._random)
+        self._by_genre: dict[str, list[Film]] = defaultdict(list)
+        for film in self.films:
+            self._by_genre[film.genre].append(film)
+        self._fame = {
+            genre: list(accumulate(film.fame for film in films)) for genre, films in self._by_genre.items()
+        }
+        self._arrivals = 0
+        self._active = [self._new_viewer() for _ in range(_ACTIVE_VIEWERS)]
+
+    def past(self, now: float) -> list[Event]:
+        """The catalogue, then a month of ratings that ends at `now`."""
+        start, step = now - _PAST_SECONDS, _PAST_SECONDS / _PAST_RATINGS
+        ratings = [self.rating(start + number * step) for number in range(_PAST_RATINGS)]
+        return [film.event(start) for film in self.films] + ratings
+
+    def rating(self, timestamp: float) -> Event:
+        random = self._random
+        place = random.randrange(_ACTIVE_VIEWERS)
+        if random.random() < 1 / _RATINGS_PER_VIEWER:
+            self._active[place] = self._new_viewer()
+        viewer = self._active[place]
+        genre = random.choice(viewer.loves if random.random() < _LOYALTY else GENRES)
+        [film] = random.choices(self._by_genre[genre], cum_weights=self._fame[genre])
+        taste = 4.3 if genre in viewer.loves else 1.6 if genre in viewer.dislikes else 2.9
+        stars = round(taste + film.quality + viewer.generosity + random.gauss(0, 0.45))
+        return Event(user=viewer.id, item=film.id, rating=min(5, max(1, stars)), timestamp=timestamp)
+
+    def _new_viewer(self) -> Viewer:
+        self._arrivals += 1
+        genres = self._random.sample(GENRES, 4)
+        return Viewer(f"viewer-{self._arrivals}", genres[:2], genres[2:], self._random.gauss(0, 0.3))

@@ -8,9 +8,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields, replace
 from tempfile import TemporaryDirectory
 
-from stream_lfm.demo.feeds import Deliver, through_kafka
-from stream_lfm.demo.programme import Programme
+from stream_lfm.demo.player import Deliver
+from stream_lfm.demo.sources import EventSource
 from stream_lfm.errors import UnavailableError
+from stream_lfm.events.batch import EventBatch
+from stream_lfm.events.encoder import encode_batch
 from stream_lfm.kafka.publisher import Publisher
 from stream_lfm.local.address import is_free
 from stream_lfm.local.services import local_kafka, local_redis
@@ -28,7 +30,7 @@ _RETRAIN_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
-class Stage:
+class DemoSystem:
     url: str
     through: str  # "kafka", or "direct" where no broker could be had
     lfm: Recommender
@@ -36,15 +38,15 @@ class Stage:
 
 
 @contextmanager
-def staged(given: Settings, programme: Programme, stop: threading.Event) -> Iterator[Stage]:
+def demo_system(given: Settings, source: EventSource, stop: threading.Event) -> Iterator[DemoSystem]:
     with ExitStack() as held:
         folder = held.enter_context(TemporaryDirectory(prefix="stream-lfm-demo-"))
-        settings = held.enter_context(local_redis(_throwaway(given, programme.feedback, folder)))
-        log.info("Starting Redis and Kafka, and training on %s events", f"{sum(map(len, programme.past)):,}")
+        settings = held.enter_context(local_redis(_throwaway(given, source.feedback, folder)))
+        log.info("Starting Redis and Kafka, and training on %s events", f"{sum(map(len, source.past)):,}")
         with ThreadPoolExecutor(1) as pool:
             broker = pool.submit(held.enter_context, local_kafka(settings))
             with Store.open(settings) as store:
-                load_batches(store, settings, programme.past)
+                load_batches(store, settings, source.past)
         try:
             settings = broker.result()
         except UnavailableError as error:
@@ -53,9 +55,9 @@ def staged(given: Settings, programme: Programme, stop: threading.Event) -> Iter
         url = held.enter_context(running_system(settings, _RETRAIN_SECONDS, stop))
         if settings.kafka_servers:
             publisher = held.enter_context(Publisher(settings))
-            yield Stage(url, "kafka", lfm, through_kafka(publisher, lfm.store, stop))
+            yield DemoSystem(url, "kafka", lfm, _through_kafka(publisher, lfm.store, stop))
         else:
-            yield Stage(url, "direct", lfm, lfm.ingest_batch)
+            yield DemoSystem(url, "direct", lfm, lfm.ingest_batch)
 
 
 def _throwaway(given: Settings, feedback: str, folder: str) -> Settings:
@@ -70,3 +72,16 @@ def _throwaway(given: Settings, feedback: str, folder: str) -> Settings:
         if settings.port == Settings.port and not is_free(settings.port)
         else settings
     )
+
+
+def _through_kafka(publisher: Publisher, store: Store, stop: threading.Event) -> Deliver:
+    """Publish, and return once lookups reflect the events."""
+
+    def deliver(batch: EventBatch) -> None:
+        wanted = publisher.send(*encode_batch(batch)).positions
+        while not stop.wait(0.001):
+            visible = store.sources.visible()
+            if all(visible.get(source, 0) >= position for source, position in wanted.items()):
+                return
+
+    return deliver
