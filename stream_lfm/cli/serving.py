@@ -19,21 +19,32 @@ from stream_lfm.local.services import data_folder, local_kafka, local_redis
 from stream_lfm.settings import Settings
 
 if TYPE_CHECKING:
-    from stream_lfm.demo.newcomer import Step
-    from stream_lfm.demo.programme import Programme
+    from stream_lfm.demo.player import NewcomerStep
+    from stream_lfm.demo.sources import EventSource
 
 
-@command("host", "port", "workers", "api_key", "read_api_key", "cors_origins", "log_format", kafka="optional")
+@command(
+    "host",
+    "port",
+    "workers",
+    "api_key",
+    "read_api_key",
+    "cors_origins",
+    "shutdown_delay",
+    "log_format",
+    kafka="optional",
+)
 def serve(call: Call) -> None:
     """Run the HTTP API and the dashboard.
 
     Events that are posted go to Kafka where it is set, and otherwise straight to Redis.
     """
-    from stream_lfm.http.server import serving, supervise
+    from stream_lfm.http.listener import listen, url_of
+    from stream_lfm.http.server import serve_until_signal
     from stream_lfm.store.store import Store
-    from stream_lfm.telemetry.access import listen, url_of
 
-    def announce(url: str) -> None:
+    def announce() -> None:
+        url = url_of(listener)
         call.result(
             {"url": url}, lambda: print(f"Dashboard at {url}/, API reference at {url}/docs", flush=True)
         )
@@ -42,13 +53,7 @@ def serve(call: Call) -> None:
     with listen(settings, settings.port) as listener:
         with suppress(UnavailableError):  # wrong settings stop the start; an outage is waited out
             Store.open(settings, create=False).close()
-        if settings.workers > 1:
-            announce(url_of(listener))
-            supervise(settings, listener)
-            return
-        with stop_on_signal() as stop, serving(settings, listener) as url:
-            announce(url)
-            stop.wait()
+        serve_until_signal(settings, listener, announce)
 
 
 @command("feedback", "host", "port", "api_key", kafka="optional")
@@ -119,65 +124,64 @@ def demo(
         raise UsageError("--publish-only needs --kafka-servers")
     if seconds is None:
         seconds = math.inf if publish_only or os.isatty(0) or os.isatty(1) else _SCRIPTED_SECONDS
-    programme = _programme(call.settings, data, files)
+    source = _source(call.settings, data, files)
     with stop_on_signal() as stop:
-        (_publish if publish_only else _perform)(call, programme, rate, seconds, stop)
+        (_publish if publish_only else _play)(call, source, rate, seconds, stop)
 
 
-def _programme(settings: Settings, data: str | None, files: Files) -> "Programme":
-    from stream_lfm.demo.programme import Invented, Recorded
+def _source(settings: Settings, data: str | None, files: Files) -> "EventSource":
+    from stream_lfm.demo.sources import FileSource, SimulatedSource
 
     if not data:
-        return Invented()
+        return SimulatedSource()
     feedback = settings.feedback or "ratings"
     with files.open_ratings(data, settings, feedback) as ratings:
-        programme = Recorded(ratings.whole(), feedback)
+        source = FileSource(ratings.whole(), feedback)
     if files.items:
         with files.open_items(settings) as items:
-            programme.past.insert(0, items.whole())
-    return programme
+            source.past.insert(0, items.whole())
+    return source
 
 
-def _perform(call: Call, programme: "Programme", rate: float, seconds: float, stop: threading.Event) -> None:
-    from stream_lfm.demo.feeds import Player
-    from stream_lfm.demo.newcomer import newcomers_steps
-    from stream_lfm.demo.stage import staged
+def _play(call: Call, source: "EventSource", rate: float, seconds: float, stop: threading.Event) -> None:
+    from stream_lfm.demo.player import Player, newcomers_steps
+    from stream_lfm.demo.system import demo_system
     from stream_lfm.local.system import in_background
 
     steps = []
-    with staged(call.settings, programme, stop) as stage:
-        player = Player(programme, stage.deliver, rate)
+    with demo_system(call.settings, source, stop) as system:
+        player = Player(source, system.deliver, rate, system.lfm)
         player.step()  # returns once the consumer is working, so that its start-up is not in the timings
         end = time.monotonic() + seconds
         with in_background([player.run], stop):
-            for step in newcomers_steps(stage.lfm, programme, stage.deliver):
+            for step in newcomers_steps(system.lfm, source, system.deliver):
                 if stop.is_set():
                     break
                 steps.append(step)
                 if not call.json:
-                    _print_step(step, programme.feedback)
-            click.echo(f"Dashboard: {stage.url}", err=call.json)
+                    _print_step(step, source.feedback)
+            click.echo(f"Dashboard: {system.url}", err=call.json)
             until = "until Ctrl-C" if seconds == math.inf else f"for {seconds:g} s"
             note(f"Playing {rate:g} events a second {until}.")
             _wait(stop, end - time.monotonic())
-        status = stage.lfm.status()
+        status = system.lfm.status()
     totals = {
         "played": player.played,
-        "through": stage.through,
+        "through": system.through,
         "ratings": status.ratings,
         "users": status.users,
     }
-    call.result({**totals, "url": stage.url, "steps": steps}, lambda: print_fields(totals))
+    call.result({**totals, "url": system.url, "steps": steps}, lambda: print_fields(totals))
 
 
-def _publish(call: Call, programme: "Programme", rate: float, seconds: float, stop: threading.Event) -> None:
-    from stream_lfm.demo.feeds import Player
+def _publish(call: Call, source: "EventSource", rate: float, seconds: float, stop: threading.Event) -> None:
+    from stream_lfm.demo.player import Player
     from stream_lfm.kafka.publisher import Publisher, publish_batches
     from stream_lfm.local.system import in_background
 
     with Publisher(call.settings) as publisher:
-        past = publish_batches(publisher, programme.past)
-        player = Player(programme, lambda batch: publish_batches(publisher, [batch]), rate)
+        past = publish_batches(publisher, source.past)
+        player = Player(source, lambda batch: publish_batches(publisher, [batch]), rate)
         with in_background([player.run], stop):
             _wait(stop, seconds)
     totals = {"published": past + player.played}
@@ -188,12 +192,13 @@ def _wait(stop: threading.Event, seconds: float) -> None:
     stop.wait(min(max(seconds, 0), threading.TIMEOUT_MAX))
 
 
-def _print_step(step: "Step", feedback: str) -> None:
-    title = "A new user has rated nothing, and gets what is popular."
+def _print_step(step: "NewcomerStep", feedback: str) -> None:
+    title = "A new user has no history, and gets what is popular."
     if step.rated:
         name = (step.rated.title or step.rated.item) + (f" [{step.rated.tags[0]}]" if step.rated.tags else "")
         deed = f"give {step.rating:g} to" if feedback == "ratings" else "choose"
         title = f"They {deed} {name}. Their list {step.milliseconds:.0f} ms later:"
+    columns = ["item", "tags", "predicted"] if feedback == "ratings" else ["item", "tags"]
     rows = [(item.title or item.item, item.tags, item.predicted_rating) for item in step.recommendations]
     click.echo()
-    print_table(["item", "tags", "predicted"], rows, title=title)
+    print_table(columns, [row[: len(columns)] for row in rows], title=title)

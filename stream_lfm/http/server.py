@@ -1,80 +1,102 @@
-"""Runs the application under uvicorn: in a thread, or in several processes."""
+"""Runs the API: in a thread of this process, or in several processes until a signal."""
 
+import logging
 import multiprocessing
 import os
 import signal
 import socket
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.process import BaseProcess
+from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
 
-import uvicorn
-from starlette.types import ASGIApp
-from uvicorn.supervisors import Multiprocess
-
-from stream_lfm.errors import StreamLfmError
 from stream_lfm.http.app import create_app
-from stream_lfm.http.metrics import SHARED_FOLDER_VARIABLE
+from stream_lfm.http.listener import listen, running, url_of
+from stream_lfm.http.monitoring import SHARED_FOLDER_VARIABLE
 from stream_lfm.settings import Settings
-from stream_lfm.telemetry.access import listen, url_of
 from stream_lfm.telemetry.logs import configure_logging
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
-def serving(settings: Settings, listener: socket.socket | None = None) -> Iterator[str]:
+def serving(settings: Settings) -> Iterator[str]:
     """Serve from a thread of this process, and give the URL."""
-    with listener or listen(settings, settings.port) as listener:
-        url = url_of(listener)
-        server = uvicorn.Server(_config(partial(create_app, settings), settings, workers=1))
-        thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
-        thread.start()
-        try:
-            while not server.started:
-                if not thread.is_alive():
-                    raise StreamLfmError("the HTTP server failed to start")
-                time.sleep(0.01)
-            yield url
-        finally:
-            server.should_exit = True
-            thread.join()
+    with listen(settings, settings.port) as listener, _running(settings, listener):
+        yield url_of(listener)
 
 
-def supervise(settings: Settings, listener: socket.socket) -> None:
-    """Keep `settings.workers` processes serving until SIGINT or SIGTERM."""
+def serve_until_signal(settings: Settings, listener: socket.socket, on_start: Callable[[], object]) -> None:
+    """SIGINT stops the server at once, and SIGTERM after `shutdown_delay`."""
+    signals = _stop_signals()
+    on_start()
+    (_supervise if settings.workers > 1 else _serve)(settings, listener, signals)
+
+
+@contextmanager
+def _running(settings: Settings, listener: socket.socket) -> Iterator[threading.Event]:
+    draining = threading.Event()
+    with running(
+        create_app(settings, draining), listener, settings.wait_timeout + settings.publish_timeout + 1
+    ):
+        yield draining
+
+
+def _stop_signals() -> SimpleQueue[int]:
+    signals: SimpleQueue[int] = SimpleQueue()  # safe to fill from a signal handler
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, frame: signals.put(number))
+    return signals
+
+
+def _serve(settings: Settings, listener: socket.socket, signals: SimpleQueue[int]) -> None:
+    with _running(settings, listener) as draining:
+        number = signals.get()
+        draining.set()
+        # Load balancers go on sending requests until they have seen /readyz fail.
+        end = time.monotonic() + settings.shutdown_delay
+        with suppress(Empty):
+            while number == signal.SIGTERM:
+                number = signals.get(timeout=max(end - time.monotonic(), 0))
+
+
+def _supervise(settings: Settings, listener: socket.socket, signals: SimpleQueue[int]) -> None:
+    """Keeps `settings.workers` processes serving, and passes signals on to them."""
+
+    def start() -> BaseProcess:
+        process = multiprocessing.get_context("spawn").Process(target=_work, args=(settings, listener))
+        process.start()
+        return process
+
     with TemporaryDirectory(prefix="stream-lfm-metrics-") as folder:
         os.environ[SHARED_FOLDER_VARIABLE] = folder  # read by each worker as it imports prometheus_client
-        config = _config(partial(_worker_app, settings), settings, settings.workers)
-        Multiprocess(config, [listener]).run()
+        workers, stopping = [start() for _ in range(settings.workers)], False
+        while workers:
+            with suppress(Empty):
+                number, stopping = signals.get(timeout=0.1 if stopping else 1), True
+                listener.close()
+                for worker in workers:
+                    if worker.pid and worker.is_alive():
+                        os.kill(worker.pid, number)
+            for worker in [worker for worker in workers if not worker.is_alive()]:
+                workers.remove(worker)
+                if not stopping:
+                    log.warning("A server process ended with code %s; starting another", worker.exitcode)
+                    workers.append(start())
 
 
-def _worker_app(settings: Settings) -> ASGIApp:
+def _work(settings: Settings, listener: socket.socket) -> None:
+    signals = _stop_signals()
+
+    def stop_with_parent() -> None:
+        """Workers that outlived a killed supervisor would hold the port for good."""
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            signals.put(signal.SIGINT)
+
     configure_logging(settings)
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
-    return create_app(settings)
-
-
-def _stop_with_parent() -> None:
-    """Workers that outlived a killed supervisor would hold the port for good."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)
-
-
-def _config(factory: partial[ASGIApp], settings: Settings, workers: int) -> uvicorn.Config:
-    return uvicorn.Config(
-        factory,
-        factory=True,
-        workers=workers,
-        ws="none",
-        lifespan="on",
-        log_config=None,
-        access_log=False,  # paths hold user ids
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=75,  # longer than load balancers keep idle connections
-        timeout_graceful_shutdown=int(settings.wait_timeout + settings.publish_timeout) + 1,
-        timeout_worker_healthcheck=60,  # a first start compiles kernels
-    )
+    threading.Thread(target=stop_with_parent, daemon=True).start()
+    _serve(settings, listener, signals)

@@ -27,6 +27,9 @@ class HttpSettings:
     wait_timeout: float = option(
         10.0, "How long ?wait=true waits for events to become visible.", duration=True, minimum=0
     )
+    shutdown_delay: float = option(
+        5.0, "How long serve goes on answering after SIGTERM, with /readyz failing.", duration=True, minimum=0
+    )
     metrics_port: int | None = option(
         None,
         "Port on which consume and retrain answer /metrics, /healthz and /readyz; unset means none.",

@@ -7,7 +7,6 @@ import httpx
 import numpy as np
 import pytest
 import redis
-from stream_lfm.quality.report import read_quality
 
 from stream_lfm import Recommender
 from stream_lfm.demo.player import Player
@@ -15,6 +14,7 @@ from stream_lfm.demo.simulation import Simulation
 from stream_lfm.demo.sources import FileSource, SimulatedSource
 from stream_lfm.events.event import Event
 from stream_lfm.maintain.bulk_load import load_batches
+from stream_lfm.quality.report import read_quality
 
 
 def scratch(tmp_path):

@@ -49,7 +49,9 @@ def test_the_read_key_cannot_write(keyed):
         ("POST", "/v1/events"),
         ("DELETE", "/v1/users/x"),
         ("DELETE", "/v1/users/x/ratings/x"),
+        ("POST", "/v1/users/x/merge"),
         ("PATCH", "/v1/items/x"),
+        ("DELETE", "/v1/items/x"),
     }
     ok(keyed.post("/v1/events", json=[{"user": "u", "item": "i", "rating": 1}], headers=bearer("writer")))
 

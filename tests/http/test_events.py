@@ -1,16 +1,19 @@
 import json
+import time
 from dataclasses import replace
 
 import pytest
 
-from stream_lfm.http.inputs import MAX_BODY_BYTES
-from stream_lfm.http.writing import MAX_EVENTS
+from stream_lfm import Recommender
+from stream_lfm.http.messages import MAX_BODY_BYTES
+from stream_lfm.http.writes import MAX_EVENTS
 from tests.support.consuming import consuming, drain, stored
 from tests.support.http import fill, ok, ratings_of, refusal, served
 from tests.support.kafka import consume_all
 
 JSON = {"Content-Type": "application/json"}
 GOOD = {"user": "u", "item": "i", "rating": 4}
+TYPES = {"view": "1", "purchase": "5", "return": "-5"}
 
 
 def test_good_events_are_taken_and_each_bad_one_is_named(api):
@@ -120,3 +123,67 @@ def test_after_waiting_another_server_reflects_the_events(kafka_settings):
             [found] = ok(reader.get(f"/v1/items?search=item-{number}&n=1"))["items"]
             assert (found["title"], found["ratings"]) == ("New", 6)
             assert ratings_of(reader, f"new-{number}-5") == {f"item-{number}": 5}
+
+
+def test_attributes_and_deleting_an_item(settings):
+    with served(settings) as api:
+        ok(api.post("/v1/events", json=[GOOD, {**GOOD, "item": "j"}]))
+        ok(api.patch("/v1/items/i", json={"title": "Mug", "attributes": {"price": 9.5, "region": ["de"]}}))
+        ok(api.patch("/v1/items/i", json={"attributes": {"region": None, "brand": "acme"}}))
+        item = ok(api.get("/v1/items/i"))
+        assert (item["title"], item["attributes"]) == ("Mug", {"price": 9.5, "brand": "acme"})
+        assert [one["item"] for one in ok(api.get("/v1/trending?where=price<10"))["items"]] == ["i"]
+        assert "prise" in refusal(api.get("/v1/trending?where=prise<10"), 422)
+        ok(api.delete("/v1/items/i"))
+        refusal(api.get("/v1/items/i"), 404)
+        assert ratings_of(api, "u") == {"j": 4}
+
+
+def test_a_merge_moves_the_history_once(settings):
+    with served(settings, feedback="implicit") as api:
+        ok(api.post("/v1/events", json=[{"user": user, "item": "i"} for user in ("visitor", "ann")]))
+        for _ in range(2):
+            ok(api.post("/v1/users/visitor/merge", json={"into": "ann"}))
+        assert ratings_of(api, "ann") == {"i": 2}
+        assert "into" in refusal(api.post("/v1/users/visitor/merge", json={}), 422)
+
+
+def test_typed_events_follow_the_types_that_another_process_stored(settings):
+    events = [{"user": "u", "item": "i", "type": name} for name in ("view", "purchase", "typo")]
+    with served(settings) as api:
+        ok(api.get("/readyz"))
+        with Recommender(replace(settings, feedback="implicit", event_types=TYPES)) as lfm:
+            lfm.ingest([{"user": "other", "item": "i", "type": "view"}])
+        assert [one["kind"] for one in ok(api.post("/v1/events", json=events))["rejected"]] == [
+            "unknown_type"
+        ]
+        assert ratings_of(api, "u") == {"i": 6}
+        ok(api.post("/v1/events", json=[{"user": "u", "item": "i", "type": "return"}]))
+        assert ratings_of(api, "u").get("i", 0) <= 1
+
+
+def test_an_impression_is_one_event_and_no_rating(settings):
+    shown = {"op": "impression", "user": "u", "items": ["i", "j"], "label": "home"}
+    with served(settings, feedback="implicit") as api:
+        for _ in range(2):
+            assert ok(api.post("/v1/events", json=[shown], headers={"Idempotency-Key": "a"}))["accepted"] == 1
+        assert ratings_of(api, "u") == {}
+        ok(api.post("/v1/events", json=[{"user": "u", "item": "j"}]))
+        [label] = ok(api.get("/v1/quality"))["labels"]
+        assert (label["label"], label["impressions"], label["items_shown"], label["clicks"]) == (
+            "home",
+            1,
+            2,
+            1,
+        )
+
+
+def test_an_untimed_write_outranks_a_clock_that_is_ahead_through_kafka(kafka_settings):
+    ahead = [{"user": user, "item": "i", "rating": 5, "timestamp": time.time() + 120} for user in "abc"]
+    with served(kafka_settings, publish_timeout=60) as api:
+        ok(api.post("/v1/events", json=ahead))
+        ok(api.delete("/v1/users/a"))
+        ok(api.delete("/v1/users/b/ratings/i"))
+        ok(api.post("/v1/events", json=[{"user": "c", "item": "i", "rating": 1}]))
+    drain(kafka_settings)
+    assert stored(kafka_settings) == {("c", "i"): 1}

@@ -24,6 +24,14 @@ SAME_AS_PYTHON = {
         FAN, order="predicted_rating", exclude_tags="Comedy"
     ),
     f"{LIST}?window=1h&peers=5": lambda lfm: lfm.recommend(FAN, window="1h", peers=5),
+    f"{LIST}?boost=number<5:9&where=number>1&where=number!=4&pin=Horror-3&diversity=0.5": lambda lfm: (
+        lfm.recommend(
+            FAN, boost={"number<5": 9}, where=["number>1", "number!=4"], pin=["Horror-3"], diversity=0.5
+        )
+    ),
+    f"/v1/users/{FAN}/again?n=4": lambda lfm: lfm.again(FAN, 4),
+    "/v1/items/Comedy-3/audience?n=4": lambda lfm: lfm.audience("Comedy-3", 4),
+    f"/v1/users/{FAN}/ratings?all=true&n=1": lambda lfm: lfm.history(FAN, None),
     "/v1/users/nobody/recommendations": lambda lfm: lfm.recommend("nobody"),
     f"/v1/users/{FAN}/ratings?n=4": lambda lfm: lfm.history(FAN, 4),
     f"/v1/users/{FAN}/similar?n=4": lambda lfm: lfm.similar_users(FAN, 4),
@@ -115,7 +123,21 @@ def test_wrong_addresses_have_the_same_error_shape(api):
 
 
 def test_ids_may_hold_anything(settings):
-    ids = ["a/b", "a%2Fb", "two words", "a+b", "日本語", "😀?#&", "007", "7", "x/ratings", "/", "é" * 512]
+    ids = [
+        "a/b",
+        "a%2Fb",
+        "two words",
+        "a+b",
+        "日本語",
+        "😀?#&",
+        "{a}",
+        "%",
+        "007",
+        "7",
+        "x/ratings",
+        "/",
+        "é" * 512,
+    ]
     with served(settings) as api:
         ok(api.post("/v1/events", json=[{"user": one, "item": one, "rating": 4} for one in ids]))
         for one in ids:

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from stream_lfm import Recommender
-from tests.support.http import client, fill, ok, scrape
+from tests.support.http import client, fill, ok, refusal, scrape
 from tests.support.waiting import wait_until
 
 LIST = "/v1/users/Comedy-fan-1/recommendations"
@@ -31,7 +31,7 @@ def is_closed(url):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_metrics_count_every_worker_and_sigterm_exits_0(run_cli, filled, workers):
-    server, url = start(run_cli, filled, "--workers", workers, stderr=subprocess.PIPE)
+    server, url = start(run_cli, filled, "--workers", workers, "--shutdown-delay", 0, stderr=subprocess.PIPE)
     for _ in range(40):
         with client(url) as api:  # a new connection, so any worker may take it
             assert ok(api.get(LIST))["source"] == "personal"
@@ -76,3 +76,16 @@ def test_a_taken_port_and_wrong_feedback_stop_the_start(run_cli, filled):
         assert str(port) in run_cli("serve", "--port", port, settings=filled, code=1).stderr
     implicit = replace(filled, feedback="implicit")
     assert "feedback" in run_cli("serve", "--port", 0, settings=implicit, code=2).stderr
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_after_sigterm_it_turns_unready_and_still_serves(run_cli, filled, workers):
+    server, url = start(run_cli, filled, "--workers", workers, "--shutdown-delay", "1h")
+    with client(url) as api:
+        ok(api.get("/readyz"))
+        server.terminate()
+        assert "stopping" in refusal(wait_until(lambda: (got := api.get("/readyz")).is_error and got), 503)
+        assert ok(api.get(LIST))["source"] == "personal"
+        ok(api.get("/healthz"))
+    server.send_signal(signal.SIGINT)
+    assert server.wait(60) == 0

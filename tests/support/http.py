@@ -18,7 +18,13 @@ def fill(settings):
     """Fans of one genre rate it 4 or 5, and mostly skip the other. Items are Comedy-0 to Horror-19."""
     random = Random(0)
     events = [
-        Event(op="set_item", item=f"{genre}-{number}", title=f"{genre} film {number}", tags=[genre])
+        Event(
+            op="set_item",
+            item=f"{genre}-{number}",
+            title=f"{genre} film {number}",
+            tags=[genre],
+            attributes={"number": number},
+        )
         for genre in GENRES
         for number in range(20)
     ]

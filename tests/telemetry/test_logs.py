@@ -29,3 +29,19 @@ def test_json_logs_are_one_object_a_line():
 
 def test_the_level_holds_back_notes():
     assert logged("text", "warning").startswith("failed\n")
+
+
+def test_only_the_commands_set_up_quiets_the_kafka_client():
+    program = """
+import logging
+import stream_lfm.kafka.publisher
+from stream_lfm.settings import Settings
+from stream_lfm.telemetry.logs import configure_logging
+
+logging.basicConfig(format="%(message)s")
+logging.getLogger("kafka.net").warning("heard by the host program")
+configure_logging(Settings())
+logging.getLogger("kafka.net").warning("chatter")
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stderr == "heard by the host program\n"

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from stream_lfm.errors import UsageError
+from stream_lfm.http.monitor import monitored
 from stream_lfm.local.address import free_port
-from stream_lfm.telemetry.monitor import monitored
 from tests.support.http import client, fill, ok, refusal, scrape, served
 from tests.support.kafka import produce
 from tests.support.waiting import wait_until
