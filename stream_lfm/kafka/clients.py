@@ -7,7 +7,7 @@ import threading
 import time
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from http.client import HTTPException
@@ -62,7 +62,11 @@ class Clients:
         if "group_id" not in config:
             config.pop("group_instance_id", None)
         config = {name: value for name, value in config.items() if name in kind.DEFAULT_CONFIG}
-        with self.translated(), _Bootstrap(len(config["bootstrap_servers"])) as bootstrap:
+        with (
+            self.translated(),
+            _Bootstrap(len(config["bootstrap_servers"])) as bootstrap,
+            deadline(seconds + 1, bootstrap.give_up),
+        ):
             try:
                 return kind(kafka_client=bootstrap.open_network, **config)
             except errors.RetriableError:
@@ -108,6 +112,27 @@ class Clients:
             raise StreamLfmError(f"{self._where} refused a request: {error}") from error
 
 
+@contextmanager
+def deadline(seconds: float, close: Callable[[], None]) -> Iterator[None]:
+    """Close a client that blocks for too long: its TLS handshake with a frozen broker never times out."""
+    expired = threading.Event()
+
+    def expire() -> None:
+        expired.set()
+        close()
+
+    timer = threading.Timer(seconds, expire)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        if expired.is_set():  # whatever the block did, its client is closed
+            raise TimeoutError(f"no answer within {seconds:g} s")
+
+
 class _Bootstrap(logging.Handler):
     """Watches a client's first connection.
 
@@ -117,6 +142,7 @@ class _Bootstrap(logging.Handler):
 
     def __init__(self, server_count: int) -> None:
         super().__init__(logging.WARNING)
+        self._caller = threading.get_ident()
         self._io_thread: int | None = None
         self._server_count = server_count
         self._network: KafkaNetClient | None = None
@@ -149,8 +175,7 @@ class _Bootstrap(logging.Handler):
                 self._failures.append(error)
                 self._attempts[server] += 1
                 if sum(count >= 2 for count in self._attempts.values()) == self._server_count:
-                    network, self._network = self._network, None
-                    threading.Thread(target=network.close, daemon=True).start()  # it waits for this thread
+                    threading.Thread(target=self.give_up, daemon=True).start()  # it waits for this thread
             case (KafkaConnection() as connection, Exception() as error) if "disconnected" in str(error):
                 self._failures.append(error)
                 # The client often loses a broker's refusal, which arrives just before the connection closes.
@@ -175,6 +200,14 @@ class _Bootstrap(logging.Handler):
                 "for TLS (kafka_tls), client certificate or login"
             )
         return ConnectionError(reason)
+
+    def give_up(self) -> None:
+        if (
+            self._io_thread != self._caller
+        ):  # a producer connects on the calling thread, and cannot be stopped
+            network, self._network = self._network, None
+            if network:
+                network.close()
 
 
 class _ClientCredentials(AbstractTokenProvider):

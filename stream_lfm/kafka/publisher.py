@@ -43,6 +43,7 @@ class _Send:
     receipt: Future[Receipt] = field(default_factory=Future)
     producer: KafkaProducer | None = None
     futures: list[Any] = field(default_factory=list)  # the producer's, one per record
+    ends_before: dict[int, int] = field(default_factory=dict)
     awaited: int = -1  # the first of them that was not done
 
 
@@ -123,6 +124,7 @@ class Publisher:
     def _advance(self, send: _Send) -> None:
         if send.producer is None:
             send.producer = producer = self._connect(send.deadline)
+            send.ends_before = self._ends
             send.futures = [
                 # The client refuses a record with neither key nor value.
                 producer.send(self._topic.name, b"" if key is value is None else value, key, list(headers))
@@ -136,7 +138,7 @@ class Publisher:
                     send.awaited = index
                     future.add_both(lambda _: self._queue.put("progress"))
                 return
-        send.receipt.set_result(self._receipt([future.get() for future in send.futures]))
+        send.receipt.set_result(self._receipt(send))
 
     def _connect(self, deadline: float) -> KafkaProducer:
         if time.monotonic() > deadline:
@@ -180,12 +182,13 @@ class Publisher:
         if producer:  # closing waits for its unsent records to expire
             threading.Thread(target=producer.close, name="kafka-publisher-close", daemon=True).start()
 
-    def _receipt(self, acknowledged: list[Any]) -> Receipt:
+    def _receipt(self, send: _Send) -> Receipt:
+        acknowledged = [future.get() for future in send.futures]
         partitions, offsets = [one.partition for one in acknowledged], [one.offset for one in acknowledged]
         ends = {partition: offset + 1 for partition, offset in zip(partitions, offsets, strict=True)}
-        if any(end <= self._ends.get(partition, 0) for partition, end in ends.items()):
+        if any(end <= send.ends_before.get(partition, 0) for partition, end in ends.items()):
             self._refresh_metadata()  # the topic may have been created again, under a new id
-        self._ends |= ends
+        self._ends = self._ends | ends
         assert self._metadata
         return Receipt(partitions, offsets, {self._metadata.source(p): end for p, end in ends.items()})
 

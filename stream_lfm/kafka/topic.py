@@ -11,7 +11,7 @@ from kafka import KafkaAdminClient, OffsetSpec, TopicPartition, errors
 from kafka.admin import ConfigResource
 
 from stream_lfm.errors import StreamLfmError, UnavailableError
-from stream_lfm.kafka.clients import Clients
+from stream_lfm.kafka.clients import Clients, deadline
 from stream_lfm.settings.kafka import KafkaSettings
 from stream_lfm.store.sources import NO_TOPIC_ID, Source, parse_source
 
@@ -89,12 +89,14 @@ class Topic:
         with self._lock:
             try:
                 with self.clients.translated():
-                    if self._client is None:
-                        self._client = self.clients.open(
-                            KafkaAdminClient, self.timeout, request_timeout_ms=int(self.timeout * 1000)
-                        )
-                        self._learn_brokers(self._client)
-                    yield self._client
+                    is_new = self._client is None
+                    self._client = client = self._client or self.clients.open(
+                        KafkaAdminClient, self.timeout, request_timeout_ms=int(self.timeout * 1000)
+                    )
+                    with deadline(3 * self.timeout, client.close):
+                        if is_new:
+                            self._learn_brokers(client)
+                        yield client
             except UnavailableError:
                 self.close()  # the client never goes back to its bootstrap servers
                 raise
@@ -128,8 +130,8 @@ class Topic:
             raise StreamLfmError(
                 f"Topic {self.name!r} does not exist and Kafka would not create it: {message}"
             )
-        deadline = time.monotonic() + _CREATION_SECONDS
-        while time.monotonic() < deadline:
+        ready_by = time.monotonic() + _CREATION_SECONDS
+        while time.monotonic() < ready_by:
             with suppress(UnavailableError):
                 if metadata := self.metadata():
                     self.ends(metadata)  # leaders are announced before they are ready

@@ -1,6 +1,7 @@
 """TLS and SASL against a broker of our own."""
 
 import json
+import socket
 import ssl
 import threading
 import time
@@ -12,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from kafka.admin import UserScramCredentialUpsertion
 
-from stream_lfm.errors import StreamLfmError
+from stream_lfm.errors import StreamLfmError, UnavailableError
 from stream_lfm.kafka.clients import security_options
 from stream_lfm.kafka.publisher import Publisher
 from stream_lfm.kafka.reader import GroupMember
@@ -157,6 +158,13 @@ def test_a_mistake_is_named(ways, way, mistake, advice):
     with pytest.raises(StreamLfmError, match=advice) as raised, Topic(settings, timeout=2) as topic:
         topic.metadata()
     assert PASSWORD not in str(raised.value) and "wrong-secret" not in str(raised.value)
+
+
+def test_a_tls_handshake_that_is_never_answered_is_an_outage():
+    with socket.create_server((HOST, 0)) as frozen:
+        settings = Settings(kafka_servers=f"{HOST}:{frozen.getsockname()[1]}", kafka_tls=True)
+        with pytest.raises(UnavailableError), Topic(settings, timeout=0.2) as topic:
+            topic.metadata()
 
 
 def test_the_host_name_is_verified(ways):
