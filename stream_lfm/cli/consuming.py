@@ -42,7 +42,7 @@ def consume(call: Call, drain: bool, start_at: str | None, skips: tuple[str, ...
     """
     with stop_on_signal() as stop:
         from stream_lfm.consume.consumer import Consumer
-        from stream_lfm.telemetry.monitor import monitored
+        from stream_lfm.http.monitor import monitored
 
         gc.freeze()  # or a full collection walks all that was imported, and holds events up for 40 ms
         sys.setswitchinterval(0.001)  # or a thread that feeds Redis waits 5 ms at a time for one that polls

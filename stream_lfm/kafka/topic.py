@@ -13,9 +13,7 @@ from kafka.admin import ConfigResource
 from stream_lfm.errors import StreamLfmError, UnavailableError
 from stream_lfm.kafka.clients import Clients, deadline
 from stream_lfm.settings.kafka import KafkaSettings
-from stream_lfm.store.sources import NO_TOPIC_ID, Source, parse_source
-
-__all__ = ["Lag", "LogEnd", "PartitionLag", "Topic", "TopicMetadata", "parse_source"]
+from stream_lfm.store.sources import NO_TOPIC_ID, Source
 
 log = logging.getLogger(__name__)
 
