@@ -69,7 +69,7 @@ def random(name, dataset, log, arguments):
 def cold(name, dataset, log, arguments):
     hidden = np.random.default_rng(0).random(len(dataset.item_ids)) < 0.1
     hidden &= np.bincount(log.item, minlength=len(hidden)) > 0
-    systems = [Among(LiveModel(ModelSettings()), hidden), BaselineAmong(SimilarContent(), hidden)]
+    systems = [Among(LiveModel(ModelSettings()), hidden), BaselineAmong(SimilarContent(None, 1.0), hidden)]
     show(given_protocol(dataset, log.take(~hidden[log.item]), log.take(hidden[log.item]), systems))
 
 
@@ -100,17 +100,21 @@ def baskets(name, dataset, log, arguments):
         shape=(len(earlier.indptr) - 1, size),
     )
     together = lines.T @ lines
+    lengths = np.sqrt(together.diagonal() + 1)
     random, precisions = np.random.default_rng(0), []
     for items in np.split(later.other, later.indptr[1:-1]):
         if len(items) >= BASKET_LEAST:
             given, wanted = np.split(random.permutation(items), [BASKET_GIVEN])
             values = np.full(BASKET_GIVEN, model.trained.params.liked_value, np.float32)
             basket = History(given, values, np.full(BASKET_GIVEN, training.time[-1] + 1))
-            counted = top_n(together[given].sum(axis=0), TOP, exclude=given)
-            lists = model.recommend(-1, basket, TOP, given), counted
+            counts = together[given]
+            scores = counts.sum(axis=0), (1 / lengths[given]) @ counts / lengths
+            lists = model.recommend(-1, basket, TOP, given), *(top_n(s, TOP, exclude=given) for s in scores)
             precisions.append([np.isin(listed, wanted).sum() / TOP for listed in lists])
     means, errors = np.mean(precisions, axis=0), np.std(precisions, axis=0) / np.sqrt(len(precisions))
-    for system, mean, error in zip((model.name, "co-purchase counts"), means, errors, strict=True):
+    for system, mean, error in zip(
+        (model.name, "co-purchase counts", "co-purchase cosine"), means, errors, strict=True
+    ):
         print(f"  {system:24} precision@10 {mean:.4f} ±{1.96 * error:.4f} on {len(precisions)} orders")
 
 

@@ -177,9 +177,12 @@ class ItemNeighbours(_ItemBased):
 
 
 class SimilarContent(_ItemBased):
-    """The TF-IDF cosine of an item's tags and title words with those of the user's latest ten items."""
+    """The TF-IDF cosine of an item's tags and title words with those of the user's latest items."""
 
     name = "similar content"
+
+    def __init__(self, latest: int | None = 10, fading: float = 0.7) -> None:
+        self._latest, self._fading = latest, fading
 
     def fit(self, training: Training) -> None:
         super().fit(training)
@@ -196,9 +199,9 @@ class SimilarContent(_ItemBased):
 
     def _scores(self, latest_first: Items) -> NDArray[np.number]:
         profile = np.zeros(self._terms.shape[1])
-        for age, item in enumerate(latest_first[:10].tolist()):
+        for age, item in enumerate(latest_first[: self._latest].tolist()):
             terms, weights = _row(self._terms, item)
-            profile[terms] += 0.7**age * weights
+            profile[terms] += self._fading**age * weights
         return self._terms @ profile
 
 
