@@ -48,7 +48,7 @@ def environment(settings: Settings) -> dict[str, str]:
 @contextmanager
 def running(settings: Settings, *arguments: str) -> Iterator[subprocess.Popen]:
     """A command in the background, stopped on the way out."""
-    command = [*_COMMAND, *arguments, "--json", "--log-level", "warning"]
+    command = [*_COMMAND, *arguments, "--json", "--log-level", "warning", "--shutdown-delay", "0"]
     with subprocess.Popen(command, env=environment(settings), stdout=subprocess.PIPE) as process:
         try:
             yield process

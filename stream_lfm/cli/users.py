@@ -1,19 +1,24 @@
-"""The commands that change whose history is whose."""
+"""The commands that erase and merge users."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import click
 
 from stream_lfm.cli.command import Call, command
 from stream_lfm.cli.output import note
 from stream_lfm.errors import StreamLfmError
-from stream_lfm.recommender import Recommender
+
+if TYPE_CHECKING:
+    from stream_lfm.recommender import Recommender
 
 
 @command(kafka="optional")
 @click.argument("user")
 def forget(call: Call, user: str) -> None:
     """Erase everything stored about USER. With Kafka set, the topic gets the erasure too."""
-    with Recommender(call.settings) as lfm:
-        _require_namespace(lfm)
+    with _existing_namespace(call) as lfm:
         lfm.forget_user(user)
     call.result({"forgotten": user}, lambda: note(f"Forgot {user}."))
 
@@ -23,13 +28,17 @@ def forget(call: Call, user: str) -> None:
 @click.argument("into")
 def merge_users(call: Call, source: str, into: str) -> None:
     """Move the history of SOURCE, such as an anonymous visitor, to the user INTO."""
-    with Recommender(call.settings) as lfm:
-        _require_namespace(lfm)
+    with _existing_namespace(call) as lfm:
         lfm.merge_users(source, into)
     call.result({"merged": source, "into": into}, lambda: note(f"Merged {source} into {into}."))
 
 
-def _require_namespace(lfm: Recommender) -> None:
+@contextmanager
+def _existing_namespace(call: Call) -> Iterator["Recommender"]:
     """A mistyped namespace must not pass for a finished erasure."""
-    if not lfm.store.exists:
-        raise StreamLfmError(f"namespace {lfm.settings.namespace!r} does not exist in this Redis")
+    from stream_lfm.recommender import Recommender
+
+    with Recommender(call.settings) as lfm:
+        if not lfm.store.exists:
+            raise StreamLfmError(f"namespace {call.settings.namespace!r} does not exist in this Redis")
+        yield lfm

@@ -18,7 +18,7 @@ import sys
 from stream_lfm.cli.main import SUMMARIES, cli
 for name in SUMMARIES:
     cli([name, "--help"], standalone_mode=False)
-print("loaded:", *{"numpy", "numba", "pyarrow", "fastapi", "kafka", "redis"} & set(sys.modules))
+print("loaded:", *{"numpy", "numba", "pyarrow", "aiohttp", "kafka", "redis"} & set(sys.modules))
 """
 
 

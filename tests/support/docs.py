@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from stream_lfm.local.address import free_port
@@ -39,7 +40,11 @@ def run_shell(script, settings, folder):
     script = re.sub(r"(?m)^(.*)# exits 1$", r"{ \1 && exit 9; } || [ $? = 1 ]", script)
     script = re.sub(r"\b(8000|9100)\b", str(port), script)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | variables(settings) | {"PATH": path, "STREAM_LFM_PORT": str(port)}
+    environment = (
+        os.environ
+        | variables(replace(settings, shutdown_delay=0.0))
+        | {"PATH": path, "STREAM_LFM_PORT": str(port)}
+    )
     done = subprocess.run(
         ["bash", "-ec", _PRELUDE + script], cwd=folder, env=environment, capture_output=True, text=True
     )
