@@ -183,7 +183,7 @@ def retrain(call: Call, every: float | None, engine: str, force: bool, unset: tu
     if every <= 0:
         raise UsageError("--every must be more than 0")
 
-    from stream_lfm.telemetry.monitor import monitored
+    from stream_lfm.http.monitor import monitored
 
     with stop_on_signal() as stop, monitored(call.settings), _engine(engine, call.settings) as train:
         Schedule(call.settings, every, print_iteration, train).run(stop)
