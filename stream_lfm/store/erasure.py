@@ -1,5 +1,6 @@
 """Takes events out of the store: for forgotten users, deleted items and merges, and when they are too old."""
 
+import math
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -97,7 +98,7 @@ class Erasure:
 
         Returns whether any history changed.
         """
-        self._markers.expire(self._settings.deletion_memory)
+        self._markers.expire(self._deletion_memory())
         retention = float(
             self._servers.one(self._layout.control.call("HGET", "description", "retention")) or 0
         )
@@ -121,7 +122,7 @@ class Erasure:
 
         Both sides change in one script. If an event comes in between, the pair waits for the next time.
         """
-        cutoff, records = time.time() - self._settings.deletion_memory, users.records
+        cutoff, records = time.time() - self._deletion_memory(), users.records
         emptied = [users.keys[users.bounds[:, 0] == users.bounds[:, 2]]]
 
         def tidied(events: PairEvents) -> PairEvents:
@@ -137,6 +138,11 @@ class Erasure:
                     emptied.append(some_users)
                     self._editor.remove_empty_items(items)
         self._editor.remove_empty_users(shard, distinct(np.concatenate(emptied)))
+
+    def _deletion_memory(self) -> float:
+        """A file without timestamps may be edited and loaded again at any time, and must undo no erasure."""
+        has_untimed = self._servers.one(self._layout.control.call("HEXISTS", "notes", "untimed_load"))
+        return math.inf if has_untimed else self._settings.deletion_memory
 
     def _erase_users(self, shard: Shard, pending: dict[bytes, bytes]) -> tuple[Edited, bool]:
         users, covers = _covered(pending)

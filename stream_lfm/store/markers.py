@@ -221,12 +221,14 @@ class Markers:
         swap(self._servers, shard, name, new)
 
     def restore(self, name: str, fields: list[bytes], values: list[bytes]) -> None:
-        """Write entries of one of TABLES, which may come from any number of shards."""
+        """Write entries of one of TABLES, from any number of shards. A resumed restore changes none."""
         everywhere = [(shard, np.arange(len(fields))) for shard in self._layout.shards]
         homes = everywhere if name == DELETED else list(self._layout.split(keys_from(fields)))
         for target in [name, "moving"] if name == "merged" else [name]:  # a merge may have been under way
             self._servers.run(
-                shard.call("HSET", target, fields[at], values[at]) for shard, places in homes for at in places
+                shard.call("HSETNX", target, fields[at], values[at])
+                for shard, places in homes
+                for at in places
             )
 
     def restore_event_ids(self, ids: list[bytes], expiries: list[bytes]) -> None:

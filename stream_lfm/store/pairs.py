@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.store.feed import NO_KEYS
-from stream_lfm.store.hashes import as_dict, chunks
+from stream_lfm.store.hashes import ROWS_PER_CALL, as_dict, chunks
 from stream_lfm.store.histories import Histories
 from stream_lfm.store.layout import (
     MOST_TYPES,
@@ -27,6 +27,8 @@ from stream_lfm.store.segments import Purpose, Replacement, Segments, read_call,
 from stream_lfm.store.servers import Servers
 
 Mask = NDArray[np.bool_]
+
+_MOST_VIEWS = 16
 
 
 class PairEvents(NamedTuple):
@@ -129,7 +131,12 @@ class PairEditor:
 
     def split(self, shard: Shard, pairs: PairEvents) -> Iterator[tuple[Keys, Keys]]:
         """Sets of users and items that cover these pairs, each small enough for one view."""
-        for items in self._runs(Side.ITEM, shard, distinct(pairs.item)):
+        runs = self._runs(Side.ITEM, shard, distinct(pairs.item))
+        # Each view reads its users whole, so a huge one gets larger views rather than ever more of them.
+        largest = np.unique(pairs.user, return_counts=True)[1].max(initial=0)
+        step = int(largest) // (_MOST_VIEWS * ROWS_PER_CALL) + 1
+        for start in range(0, len(runs), step):
+            items = np.concatenate(runs[start : start + step])
             of_items = pairs.take(np.isin(pairs.item, items))
             for users in self._runs(Side.USER, shard, distinct(of_items.user)):
                 yield users, distinct(of_items.item[np.isin(of_items.user, users)])

@@ -258,7 +258,7 @@ class Store:
         self.event_writer = writer = EventWriter(
             servers, layout, types, impressions, settings.event_id_memory, description.floors
         )
-        merges = UserMerges(servers, layout, pairs, writer, markers, types, impressions)
+        merges = UserMerges(servers, layout, histories, pairs, writer, markers, types, impressions)
         self.erasure = Erasure(
             servers, layout, settings, histories, pairs, markers, merges, self.rejects, impressions
         )

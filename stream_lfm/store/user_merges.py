@@ -20,6 +20,7 @@ from stream_lfm.store.event_types import StoredTypes
 from stream_lfm.store.event_writer import EventWriter
 from stream_lfm.store.feed import NO_KEYS
 from stream_lfm.store.hashes import read_fields, scan, swap
+from stream_lfm.store.histories import Histories
 from stream_lfm.store.impressions import Impressions
 from stream_lfm.store.keyed_events import KeyedEvents
 from stream_lfm.store.layout import Keys, Layout, Shard, Side, fields_of, key_of, keys_from
@@ -69,6 +70,7 @@ class UserMerges:
         self,
         servers: Servers,
         layout: Layout,
+        histories: Histories,
         editor: PairEditor,
         writer: EventWriter,
         markers: Markers,
@@ -77,6 +79,7 @@ class UserMerges:
     ) -> None:
         self._servers = servers
         self._layout = layout
+        self._histories = histories
         self._editor = editor
         self._writer = writer
         self._markers = markers
@@ -208,8 +211,8 @@ class UserMerges:
     ) -> bool:
         """Move these pairs' events into the logs. Each goes by the last merge before it, or the first."""
         view, old_logs = self._editor.view(shard, users, items), self._read("moved", users)
-        ids = self._servers.one(shard.call("HMGET", "names:item", *fields_of(items)))
-        names = {key: name.decode() for key, name in zip(items.tolist(), ids, strict=True) if name}
+        ids = self._histories.item_names(shard, items)
+        names = {key: name for key, name in zip(items.tolist(), ids, strict=True) if name}
         logs = {user: _decode_log(old_logs.get(user, _EMPTY)) for user in users.tolist()}
         alike = Counter((one.item, one.id.rpartition(":")[0]) for log in logs.values() for one in log)
         stays, now = np.zeros(len(view.events.user), np.bool_), time.time()
