@@ -37,7 +37,7 @@ class Snapshot:
         for piece in scan(self._store.servers, self.shard, "seen", "ZSCAN"):
             ids = [member for member in piece if len(member) == EVENT_ID_BYTES]
             later = self._kept([b"e" + member for member in ids])
-            yield {member: piece[member] for member, mark in zip(ids, later, strict=True) if mark is None}
+            yield {member: piece[member] for member, added in zip(ids, later, strict=True) if added is None}
 
     def markers(self, table: str) -> dict[bytes, bytes]:
         """Read them after the users: a marker that is newer than the snapshot then covers what it erased."""

@@ -50,7 +50,7 @@ def test_a_restore_carries_on_from_a_backup_taken_while_events_flow(settings, tm
     backup_while_flowing(direct, events, 300, tmp_path / "backup", monkeypatch)
 
     restore(elsewhere(settings, shards=shards), tmp_path / "backup")
-    # Once more, before the floors of the first restore are passed.
+    # Once more, before the restore offsets of the first restore are passed.
     backup(Direct(elsewhere(settings)).store, tmp_path / "backup")
     restore(twice := elsewhere(elsewhere(settings), shards=5), tmp_path / "backup")
 

@@ -100,7 +100,7 @@ def test_a_non_finite_generation_is_refused_even_if_forced(direct):
     direct.assert_sound(plain_merge(EVENTS))
 
 
-def test_the_debris_of_a_killed_retrain_is_collected(direct, monkeypatch):
+def test_what_a_killed_retrain_wrote_is_collected(direct, monkeypatch):
     def die(*_):
         patch.setattr(direct.store.generations, "collect", lambda _: None)
         raise SystemExit
