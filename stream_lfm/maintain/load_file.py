@@ -27,6 +27,7 @@ from stream_lfm.store.layout import keys_of
 from stream_lfm.store.store import Store
 
 _NOTE_PREFIX = "load:"
+_UNTIMED_NOTE = "untimed_load"  # makes the store keep its deletes and forgets for good
 _USERS_PER_READ = 500
 _SHARED = 0.5  # files that share this much of their rows are versions of one
 
@@ -155,6 +156,8 @@ class Loads:
             start = None  # the settings now let in rows that were set aside
         if start and self._adds_up:
             self._refuse_other_way(file, start)
+        if rows.untimed_rows:
+            self._notes.note(_UNTIMED_NOTE, "")
         if start and start.rows == rows.rows:
             return start
         versions = self._versions(rows, start, prefixes)

@@ -19,6 +19,7 @@ from stream_lfm.files.reader import EventFile
 from stream_lfm.maintain.bulk_load import load_batches
 from stream_lfm.maintain.contents import current_ratings
 from stream_lfm.maintain.load_file import Loads, NotesFile, file_batches, file_marks
+from stream_lfm.retrain.run import retrain
 from stream_lfm.store.store import Store
 from tests.files.reading import NOW, saved
 from tests.support.batches import rows_of
@@ -247,6 +248,15 @@ def test_an_edited_file_without_times_outranks_no_later_change(rated, sizes, ord
     load_frame(rated, {name: cells[::order] for name, cells in ratings(sizes[-1], u3=1, **{last: 2}).items()})
     found = counts(rated)
     assert [found.get((user, "i")) for user in ("u0", "u1", "u2", "u3", last)] == [None, None, 5, 1, 2]
+
+
+def test_erasures_outlast_their_memory_once_a_file_has_no_times(settings):
+    with Store.open(replace(settings, deletion_memory=0, factors=4)) as store:
+        load_frame(store, ratings(5))
+        ingest(store, {"op": "forget_user", "user": "u0"}, {"op": "delete", "user": "u1", "item": "i"})
+        retrain(store, store.settings, force=True)
+        load_frame(store, ratings(5, u3=1))
+        assert counts(store) == {("u2", "i"): 3, ("u3", "i"): 1, ("u4", "i"): 3}
 
 
 def test_a_file_of_new_ratings_outranks_earlier_ones(rated):
