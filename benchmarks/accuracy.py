@@ -21,7 +21,7 @@ from benchmarks.accuracy_data import DATA_SETS, read_data_set
 from benchmarks.accuracy_redis import ThroughRedis
 from stream_lfm import Recommender
 from stream_lfm.evaluate.baselines import ItemNeighbours, Popularity, SimilarContent, with_baselines
-from stream_lfm.evaluate.dataset import History, by_user, merged
+from stream_lfm.evaluate.dataset import RowEntries, by_user, merged
 from stream_lfm.evaluate.models import LiveModel, single_signals
 from stream_lfm.evaluate.protocols import given_protocol, last_protocol, random_protocol, stream_protocol
 from stream_lfm.evaluate.report import cell, leads_of
@@ -106,7 +106,7 @@ def baskets(name, dataset, log, arguments):
         if len(items) >= BASKET_LEAST:
             given, wanted = np.split(random.permutation(items), [BASKET_GIVEN])
             values = np.full(BASKET_GIVEN, model.trained.params.liked_value, np.float32)
-            basket = History(given, values, np.full(BASKET_GIVEN, training.time[-1] + 1))
+            basket = RowEntries(given, values, np.full(BASKET_GIVEN, training.time[-1] + 1))
             counts = together[given]
             scores = counts.sum(axis=0), (1 / lengths[given]) @ counts / lengths
             lists = model.recommend(-1, basket, TOP, given), *(top_n(s, TOP, exclude=given) for s in scores)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from stream_lfm.evaluate.dataset import Dataset, History, Log
+from stream_lfm.evaluate.dataset import Dataset, Log, RowEntries
 from stream_lfm.evaluate.models import FrozenModel, LiveModel
 from stream_lfm.evaluate.system import Baseline, Items, System, Training
 from stream_lfm.maths.descent import descend
@@ -60,7 +60,7 @@ class Popularity(Baseline):
         self.counts *= 0.5 ** (count / self._half_life)
         np.add.at(self.counts, events.item, 0.5 ** (np.arange(count, 0, -1) / self._half_life))
 
-    def recommend(self, user: int, history: History, n: int, exclude: Items) -> Items:
+    def recommend(self, user: int, history: RowEntries, n: int, exclude: Items) -> Items:
         return _best(self.counts, n, exclude)
 
 
@@ -75,7 +75,7 @@ class _ItemBased(Baseline):
     def learn(self, events: Log) -> None:
         self._trending.learn(events)
 
-    def recommend(self, user: int, history: History, n: int, exclude: Items) -> Items:
+    def recommend(self, user: int, history: RowEntries, n: int, exclude: Items) -> Items:
         scores = self._scores(history.items[::-1]) if len(history.items) else 0.0
         return _best(scores + 1e-7 * np.sqrt(self._trending.counts), n, exclude)
 
@@ -160,7 +160,7 @@ class ItemNeighbours(_ItemBased):
                 self._neighbours[item, : len(others)] = others
                 self._similarities[item, : len(others)] = cosines
 
-    def predict(self, user: int, history: History, items: NDArray[np.int32]) -> NDArray[np.floating]:
+    def predict(self, user: int, history: RowEntries, items: NDArray[np.int32]) -> NDArray[np.floating]:
         if not len(history.items):
             return np.full(len(items), self._scale.mean)
         order = np.argsort(history.items)
@@ -226,13 +226,13 @@ class Biases(Baseline):
         np.add.at(self._sums, events.item, self._offsets(events.value) - self._user_biases[events.user])
         np.add.at(self._counts, events.item, 1)
 
-    def predict(self, user: int, history: History, items: NDArray[np.int32]) -> NDArray[np.floating]:
+    def predict(self, user: int, history: RowEntries, items: NDArray[np.int32]) -> NDArray[np.floating]:
         residuals = self._offsets(history.values) - self._sums[history.items] / self._counts[history.items]
         self._user_biases[user] = residuals.sum() / (len(residuals) + BIAS_RIDGE)
         predicted = self._scale.mean + self._user_biases[user] + self._sums[items] / self._counts[items]
         return predicted.clip(self._scale.low, self._scale.high)
 
-    def recommend(self, user: int, history: History, n: int, exclude: Items) -> Items:
+    def recommend(self, user: int, history: RowEntries, n: int, exclude: Items) -> Items:
         return top_n((self._sums / self._counts).astype(np.float32), n, exclude=exclude)
 
     def _offsets(self, ratings: NDArray[np.float32]) -> NDArray[np.floating]:
@@ -261,13 +261,13 @@ class GradientDescent(Baseline):
         self._known_users = np.diff(rows.indptr) > 0
         self._known_items = np.bincount(rows.other, minlength=item_count) > 0
 
-    def predict(self, user: int, history: History, items: NDArray[np.int32]) -> NDArray[np.floating]:
+    def predict(self, user: int, history: RowEntries, items: NDArray[np.int32]) -> NDArray[np.floating]:
         predicted = (self._items[items] @ self._users[user] * self._unit).clip(
             self._scale.low, self._scale.high
         )
         return np.where(self._known_items[items] & self._known_users[user], predicted, self._scale.mean)
 
-    def recommend(self, user: int, history: History, n: int, exclude: Items) -> Items:
+    def recommend(self, user: int, history: RowEntries, n: int, exclude: Items) -> Items:
         scores = np.einsum("ij,j->i", self._items, self._users[user]).astype(np.float32)
         return top_n(scores, n, self._known_items, exclude=exclude)
 

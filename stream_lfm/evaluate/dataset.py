@@ -48,12 +48,15 @@ class Dataset(NamedTuple):
         return self.feedback == "ratings"
 
 
-class History(NamedTuple):
-    """One user's entries, oldest first."""
+class RowEntries(NamedTuple):
+    """One row's entries; a user's are oldest first."""
 
     items: NDArray[np.int32]
     values: Floats
     times: NDArray[np.int64]
+
+
+History = RowEntries
 
 
 def read_logs(
@@ -184,11 +187,11 @@ class LiveRows:
 
     def __init__(self, rows: Rows, dataset: Dataset) -> None:
         self._trained = rows
-        self._changed: dict[int, History] = {}
+        self._changed: dict[int, RowEntries] = {}
         self._rule = _RULES[dataset.feedback]
 
-    def __getitem__(self, row: int) -> History:
-        return self._changed.get(row) or History(*history_of(self._trained, row))
+    def __getitem__(self, row: int) -> RowEntries:
+        return self._changed.get(row) or RowEntries(*history_of(self._trained, row))
 
     def add(self, rows: NDArray[np.int32], others: NDArray[np.int32], log: Log) -> None:
         """Append the log's events, which are no older than any held, to these rows."""
@@ -198,8 +201,8 @@ class LiveRows:
             if same.any():
                 both, zeros = np.append(old.values[same], value), np.zeros(2, np.int64)
                 value = np.float32(_merge(self._rule, zeros, zeros, both).value[0])
-                old = History(*(column[~same] for column in old))
-            self._changed[row] = History(
+                old = RowEntries(*(column[~same] for column in old))
+            self._changed[row] = RowEntries(
                 np.append(old.items, other),
                 np.append(old.values, value),
                 np.append(old.times, log.time[event]),

@@ -73,15 +73,15 @@ def stream_protocol(
         log = _with_ties_shuffled(log, seed)
     cut = int(len(log.time) * STREAM_TRAINING)
     test = log.take(slice(cut, cut + events))
-    trial = _Trial("stream", dataset, log.take(slice(cut)), test, log.value, systems, repeats, progress)
+    scoring = _Scoring("stream", dataset, log.take(slice(cut)), test, log.value, systems, repeats, progress)
     for start in range(0, len(test.time), batch):
         step = test.take(slice(start, start + batch))
         for user in dict.fromkeys(step.user.tolist()):
             own = step.user == user
-            trial.score(user, step.item[own], step.value[own], each_alone=True)
-        trial.learn(step)
+            scoring.score(user, step.item[own], step.value[own], each_alone=True)
+        scoring.learn(step)
         progress(len(step.time) / len(test.time) / 2)
-    return trial.evaluation
+    return scoring.evaluation
 
 
 def last_split(log: Log) -> tuple[Log, Log]:
@@ -121,13 +121,13 @@ def held_out_protocol(
     """Train on one log and score the other without learning it. nDCG is per user."""
     test = merged(test, dataset)
     values = np.append(training.value, test.value)
-    trial = _Trial(protocol, dataset, training, test, values, systems, repeats, progress)
+    scoring = _Scoring(protocol, dataset, training, test, values, systems, repeats, progress)
     rows = by_user(test, len(dataset.user_ids))
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(np.diff(rows.indptr)))[:users]
     for user in chosen.tolist():
-        trial.score(user, *history_of(rows, user)[:2], each_alone=False)
+        scoring.score(user, *history_of(rows, user)[:2], each_alone=False)
         progress(1 / len(chosen) / 2)
-    return trial.evaluation
+    return scoring.evaluation
 
 
 def last_protocol(dataset: Dataset, log: Log, systems: Sequence[System], **options: Any) -> Evaluation:
@@ -153,7 +153,7 @@ def _with_ties_shuffled(log: Log, seed: int) -> Log:
     return log.take(np.lexsort((np.random.default_rng(seed).random(len(log.time)), log.time)))
 
 
-class _Trial:
+class _Scoring:
     """Fits the systems, then puts the same questions to each."""
 
     def __init__(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.evaluate.dataset import Dataset, History, Log
+from stream_lfm.evaluate.dataset import Dataset, Log, RowEntries
 from stream_lfm.model.rows import Rows
 
 Items = NDArray[np.integer]
@@ -28,10 +28,12 @@ class System:
     def learn(self, events: Log) -> None:
         """Take in events that have just been scored."""
 
-    def predict(self, user: int, history: History, items: NDArray[np.int32]) -> NDArray[np.floating] | None:
+    def predict(
+        self, user: int, history: RowEntries, items: NDArray[np.int32]
+    ) -> NDArray[np.floating] | None:
         return None
 
-    def recommend(self, user: int, history: History, n: int, exclude: Items) -> Items | None:
+    def recommend(self, user: int, history: RowEntries, n: int, exclude: Items) -> Items | None:
         """The best n items outside `exclude`, which holds the history's unless repeats count."""
         return None
 
