@@ -69,7 +69,7 @@ class TimelineQuery(Parameters, kw_only=True):
     seconds: Annotated[int, Meta(ge=10, le=SECONDS_KEPT, description="How far back to go.")] = 300
 
 
-class Timeline(Struct):
+class TimelinePoints(Struct):
     points: list[Point]
 
 
@@ -170,9 +170,9 @@ def quality(lfm: Recommender) -> Quality:
 
 
 @section("GET", "/v1/timeline", pool="monitor")
-def timeline(lfm: Recommender, query: TimelineQuery) -> Timeline:
+def timeline(lfm: Recommender, query: TimelineQuery) -> TimelinePoints:
     """Throughput, lag, freshness, hit rates and live RMSE over time, for all consumers together."""
-    return Timeline(read_timeline(lfm.store, query.seconds))
+    return TimelinePoints(read_timeline(lfm.store, query.seconds))
 
 
 @section("GET", "/v1/generations", pool="monitor")

@@ -6,7 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from stream_lfm import Recommender
+from stream_lfm.demo.sources import SimulatedSource
 from stream_lfm.local.redis_server import RedisServer
+from stream_lfm.maintain.bulk_load import load_batches
 from tests.support.consuming import consuming
 from tests.support.http import fill, ok, ratings_of, served
 from tests.support.kafka import produce
@@ -86,7 +88,7 @@ def test_by_keyboard_on_a_phone(api, visit):
 def test_the_key_is_asked_for(filled, visit):
     with served(filled, api_key="writer", read_api_key="reader") as api:
         page = visit(api)
-        for key, shown in (("wrong", "The server refused that key."), ("reader", "Recommended")):
+        for key, shown in (("wrong", "The server refused that key."), ("reader", "By taste")):
             page.get_by_label("API key").fill(key)
             page.keyboard.press("Enter")
             expect(page.get_by_text(shown)).to_be_visible()
@@ -136,12 +138,12 @@ def test_a_page_of_another_origin_cannot_write(filled, api, browser):
 def show_user(page, user):
     page.get_by_label("User", exact=True).fill(user)
     page.keyboard.press("Enter")
-    expect(page.locator(".whose").first).to_have_text(user)
+    expect(page.locator("#whose")).to_have_text(user)
 
 
 def guest_of(page):
-    expect(page.locator(".whose").first).to_contain_text("guest-")
-    return page.locator(".whose").first.inner_text()
+    expect(page.locator("#whose")).to_contain_text("guest-")
+    return page.locator("#whose").inner_text()
 
 
 def post(api, events):
@@ -272,7 +274,7 @@ def test_the_key_can_be_changed(filled, visit):
             page.get_by_role("button", name="Change key").click()
 
 
-def test_labels_signals_settings_and_long_titles(settings, visit):
+def test_labels_and_long_titles(settings, visit):
     fill(settings)
     title, now = "The Assassination of Jesse James by the Coward Robert Ford, the Director's Cut", time.time()
     events = [{"op": "set_item", "item": f"Comedy-{number}", "title": title} for number in range(20)]
@@ -289,12 +291,20 @@ def test_labels_signals_settings_and_long_titles(settings, visit):
         expect(page.locator("#labels tr", has_text="75%")).to_have_count(1)
         expect(page.locator("#labels p")).to_contain_text(re.compile("Differs.*75 points"))
         assert page.locator(".injected").count() == 0
-        assert sum(page.locator("#signals meter").evaluate_all("all => all.map((one) => one.value)")) == (
-            pytest.approx(1, abs=1e-3)
-        )
-        expect(page.locator("#settings")).to_contain_text("factors")
         shown = page.locator("#found .title", has_text=title).first
         assert shown.evaluate("node => node.scrollWidth <= node.clientWidth && node.offsetHeight > 30")
+
+
+def test_the_signals_and_settings_are_those_of_the_live_generation(settings, visit):
+    with Recommender(replace(settings, factors=12)) as lfm:
+        lfm.store.attach(create=True)
+        load_batches(lfm.store, lfm.settings, SimulatedSource().past)
+        shares = lfm.store.generations.live().params.signal_shares
+    with served(settings) as api:
+        page = visit(api)
+        expect(page.locator("#settings div", has_text=re.compile("^factors"))).to_have_text("factors12")
+        shown = page.locator("#signals meter").evaluate_all("all => all.map((one) => one.value)")
+        assert shown and shown == pytest.approx(sorted(shares.values(), reverse=True), abs=1e-5)
 
 
 def test_the_reference_on_a_phone(api, visit):

@@ -102,6 +102,7 @@ def test_pressing_again_after_a_lost_answer_counts_once(settings, visit):
 def test_a_stream_of_rejects_is_not_healthy(kafka_settings, visit):
     fill(kafka_settings)
     with consuming(kafka_settings), served(kafka_settings, request_timeout=30) as api:
+        produce(kafka_settings, [{"user": "u", "item": "i", "rating": 1}])  # or the consumer would stop
         produce(kafka_settings, [{"customer": "u", "product": number} for number in range(50)])
         expect(visit(api).locator("#verdict")).to_have_text("Records rejected")
 

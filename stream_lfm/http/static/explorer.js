@@ -85,7 +85,7 @@ function restoring(pair, own) {
 function raterFor(someone, entry) {
   const [pair, name] = [{ user: someone, item: entry.item }, nameOf(entry)];
   const onRate = (rating) => {
-    const done = scale.implicit ? `Added an event for ${name}` : `Rated ${name} ${exact(rating)}`;
+    const done = scale.implicit ? `Added an event for ${name}` : `Gave ${exact(rating)}${scale.unit} to ${name}`;
     writer.write([{ ...pair, rating, type: eventType.value || undefined }], done, restoring(pair, entry.own));
   };
   return rater({ scale, name, current: entry.own?.rating, onRate });
@@ -112,7 +112,7 @@ function showRecommended({ items, source, note, user: someone }, earlier) {
   Object.assign(byId("source"), { textContent: source, hidden: !rows.length });
   const notes = [peersFellBack && "This list is not from peers.", note && sentence(note)].filter(Boolean);
   Object.assign(byId("note"), { textContent: notes.join(" "), hidden: !notes.length });
-  for (const name of document.querySelectorAll(".whose")) name.textContent = someone;
+  byId("whose").textContent = someone;
   listed = items.map(({ item }) => item);
 }
 

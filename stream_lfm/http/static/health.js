@@ -26,21 +26,21 @@ const lag = overTime({
 });
 const freshness = overTime({
   title: "Freshness",
-  hint: "from event to visible",
+  hint: "until visible",
   series: [{ key: "delay_p50", label: "median" }, { key: "delay_p99", label: "p99" }],
   format: duration,
   least: 0.01,
 });
 const hits = overTime({
   title: "Hit rate",
-  hint: "next item was in the top ten",
+  hint: "in the top ten",
   series: HIT_RATES,
   format: percent,
   least: 0.01,
 });
 const accuracy = overTime({
   title: "Accuracy",
-  hint: "predicted before learnt",
+  hint: "before learning",
   series: [{ key: "rmse", label: "live RMSE" }],
   format: precise,
   fromZero: false,

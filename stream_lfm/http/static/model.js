@@ -8,7 +8,7 @@ const STATE_TONES = { live: "good", refused: "bad" };
 
 const training = new Chart({
   title: "RMSE per iteration",
-  hint: "live generation, on its training data",
+  hint: "on training data",
   x: "iteration",
   formatX: (iteration) => `iteration ${iteration}`,
   series: [{ key: "rating", label: "rating head" }, { key: "ranking", label: "ranking head" }],
@@ -17,15 +17,17 @@ const training = new Chart({
 });
 byId("training").append(training.node);
 
-export function showModel({ signals, settings }) {
+export function showModel({ signals, settings, factors }) {
   const shares = Object.entries(signals).sort(([, one], [, other]) => other - one);
   const bars = shares.map(([name, value]) =>
     html("label", { class: "signal" }, name.replaceAll("_", " "), html("meter", { value }), percent(value)),
   );
   show(byId("signals"), ...(bars.length ? bars : [empty("p", "Starting weights", "A retrain learns the blend once there is enough data.")]));
 
-  const text = (value) => (value === null ? "unset" : typeof value === "object" ? JSON.stringify(value) : `${value}`);
-  const setting = ([name, value]) => html("div", {}, html("dt", {}, html("code", {}, name)), html("dd", {}, text(value)));
+  const text = (value) => (typeof value === "object" ? JSON.stringify(value) : `${value}`);
+  const unset = (name) => html("span", { class: "muted" }, name === "factors" && factors ? `unset; now ${factors}` : "unset");
+  const setting = ([name, value]) =>
+    html("div", {}, html("dt", {}, html("code", {}, name)), html("dd", {}, value === null ? unset(name) : text(value)));
   show(byId("settings"), ...Object.entries(settings).map(setting));
 }
 

@@ -1,3 +1,0 @@
-from stream_lfm.http.monitor import monitored
-
-__all__ = ["monitored"]
