@@ -20,7 +20,8 @@ def generation_summary(generation: "Generation") -> dict[str, Any]:
 
 
 def print_generation(generation: "Generation") -> None:
+    unit = "ratings" if generation.params.explicit else "user-item pairs"
     click.echo(
         f"Generation {generation.number} is live: {generation.params.factors} factors, trained on "
-        f"{generation.ratings:,} ratings in {generation.seconds:.1f} s."
+        f"{generation.ratings:,} {unit} in {generation.seconds:.1f} s."
     )
