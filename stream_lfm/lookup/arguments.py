@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
+from functools import lru_cache
 from itertools import islice
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, TypedDict
@@ -107,13 +108,13 @@ def read_count(value: object, name: str, low: int, high: int) -> int:
 
 
 def read_number(value: object, name: str, low: float, high: float) -> float:
-    if isinstance(value, Real) and not isinstance(value, bool) and low <= value <= high:  # type: ignore[operator]
+    if isinstance(value, float | int | Real) and not isinstance(value, bool) and low <= value <= high:  # type: ignore[operator]
         return float(value)
     raise UsageError(f"{name} must be a number from {low:g} to {high:g}, not {shown(value)}")
 
 
 def read_rules(given: str | Iterable[str], name: str) -> list[Rule]:
-    return [_read_rule(text, name) for text in _listed(given, name, MAX_RULES)]
+    return [_read_rule(str(text), name) for text in _listed(given, name, MAX_RULES)]
 
 
 def read_boosts(given: Boosts) -> list[tuple[Rule, float]]:
@@ -125,7 +126,7 @@ def read_boosts(given: Boosts) -> list[tuple[Rule, float]]:
             text, _, digits = str(entry).rpartition(":")
             if (factor := _number_in(digits)) is None or not text:
                 raise UsageError(f"boost: {shown(entry)} needs a rule and a factor, as in 'brand=acme:2'")
-        rule = _read_rule(text, "boost")
+        rule = _read_rule(str(text), "boost")
         boosts.append((rule, read_number(factor, f"the boost of {shown(text)}", 1 / MAX_BOOST, MAX_BOOST)))
     return boosts
 
@@ -164,8 +165,9 @@ def read_search(text: object) -> str:
     return text.encode(errors="replace").decode().strip()
 
 
-def _read_rule(text: object, name: str) -> Rule:
-    match = isinstance(text, str) and len(text) <= _MAX_RULE_LENGTH and _RULE.fullmatch(text.strip())
+@lru_cache(1024)
+def _read_rule(text: str, name: str) -> Rule:
+    match = len(text) <= _MAX_RULE_LENGTH and _RULE.fullmatch(text.strip())
     if not match:
         raise UsageError(
             f"{name}: {shown(text)} is not a comparison such as 'price<20' or 'brand=acme'; "

@@ -152,7 +152,7 @@ class _Column:
             np.array([value for value in values if type(value) is float]),
             rows[numeric],
             np.fromiter(map(hash, map(str.casefold, chain.from_iterable(texts))), np.int64),  # type: ignore[arg-type]
-            np.repeat(rows[~numeric], np.fromiter(map(len, texts), np.intp)),
+            np.repeat(rows[~numeric].astype(np.int32), np.fromiter(map(len, texts), np.intp)),
         )
 
     def matching(self, condition: Condition) -> Numbers:
@@ -169,7 +169,7 @@ class _Column:
 
 class _Segment:
     def __init__(self, rows: Numbers, packed: NDArray[np.object_], withdrawn: Numbers) -> None:
-        self.rows = rows
+        self.rows = rows.astype(np.intp)
         self.withdrawn = withdrawn
         self._packed = packed
         self._indexes: dict[str, Any] = {}
@@ -189,7 +189,7 @@ class _Segment:
 
     def with_grams(self, grams: Numbers) -> Numbers:
         bits = np.bitwise_and.reduce(self.titles()[grams], axis=0)
-        return self.rows[np.unpackbits(bits, count=len(self.rows)).view(np.bool_)]
+        return self.rows[np.flatnonzero(np.unpackbits(bits, count=len(self.rows)).view(np.bool_))]
 
     def tags(self) -> _Column:
         return self._index("tags", self._index_tags)

@@ -57,7 +57,7 @@ from stream_lfm.store.layout import Keys, Side, key_of
 from stream_lfm.store.store import Store
 
 _BATCH = 256  # users read at a time
-_CELLS = 1 << 24  # of one batch's similarities to the active users
+_CELLS = 1 << 24  # of one batch's similarities to the active users, or scores of the items
 
 
 class Lookups:
@@ -153,11 +153,11 @@ class Lookups:
         model = self._reloader.model()
         selector, active = ItemSelector(model, rules), self._active_users.get(model, seconds, None)
         lists, total = WindowRecommender(selector, active, peers), len(active.keys)
-        size = int(np.clip(_CELLS // max(total, 1), 8, _BATCH))
+        size = int(np.clip(_CELLS // max(total, len(model.keys), 1), 8, _BATCH))
         pages = [
             page
             for keys, batch in self._batches(selector, active.keys[start:stop], size)
-            for page in _named(self.store.histories.names(Side.USER, keys), lists.recommend(keys, batch))
+            for page in _named(self.store.histories.names(Side.USER, keys), lists.recommend(keys, [*batch]))
         ]
         if total > 1:
             return Page(pages, "window", model.generation, total=total)
@@ -279,7 +279,8 @@ class Lookups:
 
     def _batches(
         self, selector: ItemSelector, users: Keys, size: int = _BATCH
-    ) -> Iterator[tuple[Keys, list[UserContext]]]:
+    ) -> Iterator[tuple[Keys, Iterator[UserContext]]]:
+        """A context holds a score for every item, so each is made only when it is taken."""
         store, repeats = self.store, selector.rules.include_seen and self.store.feedback == "implicit"
         for start in range(0, len(users), size):
             keys = users[start : start + size]
@@ -289,7 +290,7 @@ class Lookups:
                 entries, events = store.histories.read(Side.USER, keys).entries, None
             impressions = store.servers.run(map(store.impressions.latest, keys.tolist()))
             histories = (UserHistory.of(entries, row, events, shown) for row, shown in enumerate(impressions))
-            yield keys, [UserContext(selector.model, history) for history in histories]
+            yield keys, (UserContext(selector.model, history) for history in histories)
 
 
 def _named(names: Iterable[str | None], pages: Iterable[Page[ScoredItem]]) -> Iterator[Page[ScoredItem]]:

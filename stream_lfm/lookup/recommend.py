@@ -11,7 +11,6 @@ from stream_lfm.lookup.filters import NO_ROWS, DenseRanking, ItemSelector, OwnBo
 from stream_lfm.lookup.results import Explanation, Page, Reason, ScoredItem, Source
 from stream_lfm.lookup.serving_model import ServingModel
 from stream_lfm.maths.solve import Floats
-from stream_lfm.maths.topk import top_n
 from stream_lfm.model import signals
 from stream_lfm.model.params import POPULARITY
 from stream_lfm.model.scorer import Ranked, UserScorer
@@ -24,7 +23,7 @@ UNTRAINED = "no model has been trained yet"
 
 _POPULARITY_TIEBREAK = 1e-6  # orders the items that nobody liked lately
 _EVERY_TYPE = -1  # of an item in a basket, which is seen whatever `seen_types` is
-_SPARE_PREDICTIONS = 100  # searched beyond a page, to find where a tie ends
+_TIE_RUN = 200  # items in the order of their unclipped predictions, among which ties go by score
 _DAY = 86_400_000_000  # microseconds
 _REPEAT_FADE = 0.35  # a day on which the user had an item counts (1 + their active days since) ** -this
 _REPEAT_WEIGHT = 3.0  # of the logarithm of that count, beside the model's score
@@ -134,16 +133,11 @@ class PredictedRanking:
         self._by_score = by_score
 
     def top(self, n: int, allowed: Mask | None, exclude: Numbers, keys: Keys) -> Ranked:
-        scorer, table = self._scorer, self._scorer.table
-        rows = scorer.top_predicted(n + _SPARE_PREDICTIONS, allowed, exclude, keys)[0]
+        if isinstance(self._by_score, DenseRanking):
+            allowed = self._by_score.listed() if allowed is None else self._by_score.listed() & allowed
+        rows = self._scorer.top_predicted(n + -n % _TIE_RUN, allowed, exclude, keys)[0]
         values = self.scores(rows)
-        if len(rows) == n + _SPARE_PREDICTIONS:
-            [last] = scorer.predict(rows[-1:])
-            if last >= table.params.high or np.count_nonzero(values > last) < n:  # a tie goes on beyond them
-                rows = np.flatnonzero(table.listable_among(allowed))
-                rows = rows[~np.isin(rows, exclude)]
-                values = self.scores(rows)
-        best = top_n(values, n, keys=keys[rows])
+        best = np.lexsort((keys[rows], -values, np.arange(len(rows)) // _TIE_RUN))[:n]
         return rows[best], values[best]
 
     def scores(self, rows: Numbers) -> Floats:
