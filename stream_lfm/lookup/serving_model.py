@@ -170,12 +170,17 @@ class ServingModel:
         for start in range(0, len(rows), _LISTINGS_PER_PIECE):
             piece = slice(start, start + _LISTINGS_PER_PIECE)
             titles, tags, available[piece] = unpack_columns(packed[piece])
-            old = unpack_columns(replaced[piece])
-            changed = list(map(ne, zip(titles, tags, strict=True), zip(old.titles, old.tags, strict=True)))
-            if self._cache and any(changed):
-                self.table.describe(
-                    rows[piece][changed], [*compress(titles, changed)], [*compress(tags, changed)]
+            described = rows[piece]
+            if any(replaced[piece]):  # a new price, say, should not make the model index terms again
+                old = unpack_columns(replaced[piece])
+                changed = [*map(ne, zip(titles, tags, strict=True), zip(old.titles, old.tags, strict=True))]
+                described, titles, tags = (
+                    described[changed],
+                    [*compress(titles, changed)],
+                    [*compress(tags, changed)],
                 )
+            if self._cache and len(described):
+                self.table.describe(described, titles, tags)
         self.catalog = self.catalog.updated(len(self._index), rows, packed, rows[~available])
 
 
