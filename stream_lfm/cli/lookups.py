@@ -108,8 +108,8 @@ def item(call: Call, item: str) -> None:
         found = lfm.item(item)
     if found is None:
         raise StreamLfmError(f"there is no item {item!r}")
-    details = {"title": found.title, "tags": found.tags, "available": found.available}
-    details["users" if is_implicit(lfm) else "ratings"] = found.ratings
+    counted = "users" if is_implicit(lfm) else "ratings"
+    details = {"title": found.title, "tags": found.tags, "available": found.available, counted: found.ratings}
 
     def show() -> None:
         print_fields(details, title=found.item)
@@ -131,6 +131,8 @@ def predict(call: Call, user: str, item: str, context: dict[str, Any]) -> None:
 
     def show() -> None:
         click.echo(f"{rating:.3f}")
+        if is_implicit(lfm):
+            note("That is a preference from 0 to 1.")
         if page.note:
             note(f"Note: {page.note}.")
 

@@ -29,6 +29,7 @@ def search(selector: ItemSelector, text: str) -> Page[FoundItem]:
     """The item with this id, titles that start with the text, then the rest; the most rated first."""
     model, rules = selector.model, selector.rules
     end = rules.offset + rules.n
+    rows: Numbers
     if text:
         named = model.rows(id_keys([text]))
         named = named[model.in_store(named)]

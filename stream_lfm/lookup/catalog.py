@@ -245,7 +245,7 @@ def _codes(text: str) -> NDArray[np.uint32]:
     return np.frombuffer(text.encode("utf-32-le"), np.uint32)
 
 
-def _grams(codes: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
+def _grams(codes: NDArray[np.uint32]) -> Iterator[Numbers]:
     """The hashes of a text's single characters, of its pairs, and of its triples."""
     hashes = np.zeros(len(codes), np.uint32)
     for last in range(3):

@@ -210,9 +210,8 @@ class ItemSelector:
         return rows[order], scores[order]
 
     def _seen_mask(self) -> int | None:
-        store, names = self.model.store, self.rules.seen_types
-        if names is None:
-            names = store.settings.seen_types or None
+        store, given = self.model.store, self.rules.seen_types
+        names = (store.settings.seen_types or None) if given is None else given
         if names is None:
             return None
         masks = {name: store.type_mask([name]) for name in names}

@@ -47,12 +47,12 @@ class UserHistory(NamedTuple):
         part = slice(entries.indptr[row], entries.indptr[row + 1])
         if events is not None:
             start, end = events.indptr[row : row + 2]
-            events = SingleEvents(np.array([0, end - start]), *(column[start:end] for column in events[1:]))
+            events = SingleEvents._make([np.array([0, end - start]), *(one[start:end] for one in events[1:])])
         columns = entries.other[part], entries.value[part], entries.time[part], entries.types[part]
         return cls(*columns, events, impressions)
 
     def take(self, chosen: Mask | Numbers) -> "UserHistory":
-        return UserHistory(*(column[chosen] for column in self[:4]), *self[4:])
+        return self._make([*(column[chosen] for column in self[:4]), *self[4:]])
 
 
 NO_HISTORY = UserHistory(NO_ROWS, np.empty(0), NO_ROWS, NO_ROWS)
@@ -80,6 +80,8 @@ class UserContext:
         """Why the answer is not personal, if it is not."""
         if self.informed:
             return None
+        if len(self.rows) and not self.model.table.params.explicit and self.history.values.max() <= 0:
+            return f"the user's events cancel out, so {consequence}"
         if len(self.rows):
             return f"the model knows nothing yet of the user's items, so {consequence}"
         return f"no {feedback_word(self.model)} are known, so {consequence}"
@@ -93,14 +95,14 @@ class UserContext:
 
     def own_boosts(self, selector: ItemSelector) -> OwnBoosts | None:
         """Ignored impressions sink, and where seen items are listed, those had often rise."""
-        parts = []
+        parts: list[tuple[Numbers, NDArray[Any]]] = []
         keys, factors = sinking(self.history.impressions, self.history.keys, self.history.times)
         if len(keys):
             rows = self.model.scored_rows(keys)
             parts.append((rows[rows >= 0], np.log(factors[rows >= 0])))
         if selector.rules.include_seen and self.history.events is not None:
-            rows, lifts = self.repeats(selector)
-            parts.append((rows, np.maximum(lifts + _REPEAT_BONUS, 0)))
+            had, often = self.repeats(selector)
+            parts.append((had, np.maximum(often + _REPEAT_BONUS, 0)))
         if not parts:
             return None
         rows, places = np.unique(np.concatenate([rows for rows, _ in parts]), return_inverse=True)
@@ -210,7 +212,7 @@ def again(user: UserContext, selector: ItemSelector) -> Page[ScoredItem]:
     ranked = select(user, selector, user.scorer, NO_ROWS, own)
     if len(own.rows):
         return page_of(user, selector, ranked, "personal")
-    return page_of(user, selector, ranked, "fallback", "the user has had nothing yet")
+    return page_of(user, selector, ranked, "fallback", "the user has nothing to have again")
 
 
 def similar(user: UserContext, selector: ItemSelector, items: list[str]) -> Page[ScoredItem]:
@@ -229,7 +231,10 @@ def trending(user: UserContext, selector: ItemSelector, all_time: bool) -> Page[
     table = user.model.table
     scores = table.rows[:, POPULARITY] if all_time else table.trend + _POPULARITY_TIEBREAK * table.prior
     ranking = DenseRanking(np.where(table.live, scores, -np.inf))
-    return page_of(user, selector, select(user, selector, ranking, user.seen(selector)), "fallback")
+    ranked, note = select(user, selector, ranking, user.seen(selector)), None
+    if len(ranked[0]) < selector.rules.n and (table.listable_among(selector.allowed) & ~table.live).any():
+        note = f"items with no {feedback_word(user.model)} are not trending; `recommend` lists those too"
+    return page_of(user, selector, ranked, "fallback", note)
 
 
 def predictions(user: UserContext, items: list[str]) -> Page[ScoredItem]:
@@ -255,10 +260,13 @@ def explain(user: UserContext, item: str, n: int) -> Explanation:
     model, keys = user.model, id_keys([item])
     rows, note = model.scored_rows(keys), user.lack("only popularity counts")
     if rows[0] < 0:
-        contributions, trend = np.zeros(len(user.rows)), 0.0
+        contributions, score = np.zeros(len(user.rows)), 0.0
         note = f"this item has no {feedback_word(model)}, title or tags yet, so it is in no list"
     else:
-        contributions, trend = user.scorer.explain(int(rows[0]))
+        contributions, score = (
+            user.scorer.explain(int(rows[0])).contributions,
+            float(user.scorer.scores(rows)[0]),
+        )
     sizes = np.abs(contributions)
     if sizes.any():  # the entries that count for nothing come last
         sizes[-signals.MAX_HISTORY :] += np.finfo(float).tiny
@@ -267,11 +275,11 @@ def explain(user: UserContext, item: str, n: int) -> Explanation:
     return Explanation(
         item=item,
         title=listing.title if listing else None,
-        score=personal + trend,
+        score=score,
         predicted_rating=float(user.scorer.predict(rows)[0]),
         reasons=reasons,
         other_ratings=personal - sum(reason.contribution for reason in reasons),
-        trending=trend,
+        trending=score - personal,
         source=user.source,
         generation=model.generation,
         note=note if model.generation else UNTRAINED,
@@ -311,4 +319,4 @@ def _with_basket(model: ServingModel, history: UserHistory, basket: dict[str, fl
         values += [max(totals.get(key, 0.0), 0.0) for key in keys.tolist()]
     now = max(model.table.clock, int(history.times.max(initial=0))) + 1
     added = keys, values, np.full(len(keys), now), np.full(len(keys), _EVERY_TYPE)
-    return UserHistory(*map(np.append, history.take(~repeated)[:4], added), *history[4:])
+    return UserHistory._make([*map(np.append, history.take(~repeated)[:4], added), *history[4:]])

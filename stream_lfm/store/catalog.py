@@ -114,7 +114,8 @@ class Catalog:
                     by_time[part.time][name] = part.value
                 for time, values in by_time.items():
                     attributes = {name[1:]: value for name, value in values.items() if name not in _PARTS}
-                    yield item, time, ItemDetails(*map(values.get, _PARTS[1:]), attributes or None)
+                    title, tags, available = map(values.get, _PARTS[1:])
+                    yield item, time, ItemDetails(title, tags, available, attributes or None)
 
     def migrate(self, shard: Shard) -> None:
         """Rewrite a shard's catalogue of format 1. If this is interrupted, it can be run again.

@@ -133,6 +133,7 @@ def test_an_item_with_no_events_is_recommended_filtered_and_has_similar_items(lf
     assert "space-new" in ids(lfm.recommend("space-fan-1", 20))
     for user in (FAN, "stranger"):
         assert ids(lfm.recommend(user, where="year>2025")) == ["space-new"]
+    assert "are not trending" in lfm.trending(where="year>2025").note
     for page in (lfm.similar("space-new", 5), lfm.recommend(context="space-new", n=5)):
         assert (page.source, {genre_of(item) for item in ids(page)}) == ("personal", {"space"})
 
