@@ -20,7 +20,7 @@ FIELD = b"types"  # of the description
 _MOST_UNLISTED = 32  # codes that names sent by producers may take, so that a later table finds room
 
 
-class _Stored(msgspec.Struct):
+class _TypesField(msgspec.Struct):
     setting: dict[str, str] = {}
     # In the order of their codes, from 1. A type that leaves the table keeps its last weight.
     weights: dict[str, float] = {}
@@ -38,7 +38,7 @@ class StoredTypes:
         """Use the description's field as it was just read."""
         if packed == self._packed:
             return
-        stored = msgspec.json.decode(packed or b"{}", type=_Stored)
+        stored = msgspec.json.decode(packed or b"{}", type=_TypesField)
         self.table = EventTypes(stored.setting)
         self.rule = MergeRule(self._implicit, [1.0, *stored.weights.values()])
         self.names: list[str | None] = [None, *stored.weights]
@@ -85,7 +85,7 @@ class StoredTypes:
 
     def _save(self, table: EventTypes, weights: dict[str, float]) -> bool:
         """Returns whether nobody else changed the types first."""
-        change = self._packed or b"", msgspec.json.encode(_Stored(table.setting, weights))
+        change = self._packed or b"", msgspec.json.encode(_TypesField(table.setting, weights))
         saved = swap(self._servers, self._control, "description", {FIELD: change})
         self.reload()
         return saved

@@ -7,7 +7,6 @@ script stores its slice together with the positions that the slice ends at.
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -24,12 +23,12 @@ from stream_lfm.store.keyed_events import IdColumn, KeyedEvents
 from stream_lfm.store.layout import TIME_MASK, Layout, Shard, Side, distinct, pack, shard_numbers
 from stream_lfm.store.markers import Ordering, Rows
 from stream_lfm.store.merge import Ints
-from stream_lfm.store.servers import Call, Servers, Started
+from stream_lfm.store.servers import Call, Servers
 
 # Lookups wait behind a script, whose time goes by the histories it appends to rather than by its events.
 _HISTORIES_PER_SCRIPT = 3_500
-_HISTORIES_PER_BULK_SCRIPT = 100_000
-_EVENTS_PER_HISTORY = 8  # as far as a script's time goes
+_HISTORIES_PER_BULK_SCRIPT = 60_000
+_EVENTS_PER_HISTORY = 32  # as far as a script's time goes
 _COST_OF_OTHER_OPS = 4  # in histories; also that of an event id
 _COST_OF_REJECT = 8
 _REJECT_BYTES_PER_COST = 16
@@ -105,10 +104,7 @@ class EventWriter:
         self._checked = CheckedIds()
         self.floors = floors
 
-    def write(self, events: KeyedEvents, writer: str, **options: Any) -> Written:
-        return self.start_writing(events, writer, **options)()
-
-    def start_writing(
+    def write(
         self,
         events: KeyedEvents,
         writer: str,
@@ -117,11 +113,11 @@ class EventWriter:
         id_memory: float | None = None,
         follow_merges: bool = True,
         before_sending: Callable[[], None] | None = None,
-    ) -> Callable[[], Written]:
-        """Send the first slices, and give the function that completes the write.
+    ) -> Written:
+        """`writer` names the dirty flag to set, if any. `bulk` allows long scripts, which cost less in all.
 
-        `writer` names the dirty flag to set, if any. `bulk` allows long scripts, which cost less in all.
-        Without `follow_merges`, forgetting a merged user leaves their account alone.
+        Without `follow_merges`, forgetting a merged user leaves their account alone. `before_sending` may
+        start work that is to overlap with Redis's.
         """
         names, shards = events.whole.type_names, self._layout.shards
         codes = np.array([*(self._types.codes(names) if names else []), 0], np.int64)
@@ -137,7 +133,11 @@ class EventWriter:
         ]
         # A slice of a source is refused until the one before it is applied, so all can be sent at once.
         sent = [queue[:1] if events.token else queue for queue in queues]
-        return partial(self._complete, queues, sent, self._send(sent, before_sending))
+        calls = _calls(sent)
+        if before_sending:  # what it starts needs the interpreter, and would slow the building of the calls
+            calls = list(calls)
+            before_sending()
+        return self._complete(queues, sent, calls)
 
     def _slices(
         self, write: _Write, shard: Shard, wanted: NDArray[np.bool_], limit: int
@@ -155,18 +155,13 @@ class EventWriter:
             if piece.needed:
                 yield piece
 
-    def _send(self, slices: list[list["Slice"]], before_sending: Callable[[], None] | None = None) -> Started:
-        calls: Iterable[Call] = (piece.call() for of_shard in slices for piece in of_shard)
-        if before_sending:  # what it starts needs the interpreter, and would slow the building of the calls
-            calls = list(calls)
-            before_sending()
-        return self._servers.start(calls)
-
-    def _complete(self, queues: list[list["Slice"]], sent: list[list["Slice"]], started: Started) -> Written:
+    def _complete(
+        self, queues: list[list["Slice"]], sent: list[list["Slice"]], calls: Iterable[Call]
+    ) -> Written:
         """Narrow each shard's first refused slice, and go on from there one slice at a time."""
         rows, new_rejects, unfinished = [np.empty(0, np.intp)], [], False
         while any(sent):
-            replies = iter(started.replies())
+            replies = iter(self._servers.run(calls))
             for queue, of_shard in zip(queues, sent, strict=True):
                 for piece, (verdict, *facts) in zip(list(of_shard), replies, strict=False):
                     if verdict == b"applied":
@@ -178,8 +173,12 @@ class EventWriter:
                     if verdict == b"applied" or not piece.needed:
                         queue.remove(piece)
             sent = [queue[:1] for queue in queues]
-            started = self._send(sent)
+            calls = _calls(sent)
         return Written(np.concatenate(rows), new_rejects, unfinished)
+
+
+def _calls(slices: list[list["Slice"]]) -> Iterable[Call]:
+    return (piece.call() for of_shard in slices for piece in of_shard)
 
 
 def _cut(write: _Write, shard: Shard, rows: Rows, set_aside: _Rejects, limit: int) -> Iterator["Slice"]:

@@ -57,7 +57,8 @@ class PairEvents(NamedTuple):
         return cls(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
     def take(self, places: NDArray[Any] | slice) -> "PairEvents":
-        return self._make(column[places] for column in self)
+        columns: list[Any] = [column[places] for column in self]
+        return PairEvents(*columns)
 
     def keys(self, side: Side) -> Keys:
         return self.user if side is Side.USER else self.item

@@ -23,9 +23,9 @@ from stream_lfm.store.hashes import read_fields, scan, swap
 from stream_lfm.store.histories import Histories
 from stream_lfm.store.impressions import Impressions
 from stream_lfm.store.keyed_events import KeyedEvents
-from stream_lfm.store.layout import Keys, Layout, Shard, Side, fields_of, key_of, keys_from
+from stream_lfm.store.layout import Keys, Layout, Shard, Side, distinct, fields_of, key_of, keys_from
 from stream_lfm.store.markers import Markers
-from stream_lfm.store.pairs import PairEditor
+from stream_lfm.store.pairs import Mask, PairEditor, PairEvents
 from stream_lfm.store.servers import Servers
 
 _DAY = 86_400.0
@@ -53,12 +53,19 @@ class _Moved(msgspec.Struct, array_like=True):
     moved_at: float = 0.0
     sent: bool = False
 
+    @property
+    def identity(self) -> tuple[int, bool, int]:
+        """Its item, whether it is a delete, and its time, as a history holds them."""
+        return key_of(self.item or ""), self.op is Op.DELETE, self.time
+
 
 class Moves(NamedTuple):
     users: Keys
     items: Keys
     more: bool  # whether it has left further erasures or moves pending
 
+
+_BySource = dict[int, list[UserMerge]]
 
 _decode_merges = msgspec.msgpack.Decoder(list[UserMerge]).decode
 _decode_log = msgspec.msgpack.Decoder(list[_Moved]).decode
@@ -88,7 +95,7 @@ class UserMerges:
 
     def move(self, shard: Shard, sources: Keys) -> Moves | None:
         """Move these users' events. None means that another process got in the way: try again."""
-        merges, chained = self._in_force(sources)
+        merges, _, chained = self._in_force(sources)
         pairs = {(key_of(merge.account), source) for source, its in merges.items() for merge in its}
         # Before reading the markers, so that a forget either shows there or finds these.
         self._servers.run(
@@ -129,24 +136,25 @@ class UserMerges:
         )
         sources = keys_from([member[8:] for found in members for member in found])
         self._set_pending(sources)
-        chosen = users[np.array(direct, np.bool_)]
-        (merges, _), logs = self._in_force(chosen), self._read("moved", chosen)
-        forgotten, forgets, deletes, changes = self._markers.forgotten(chosen), [], [], {}
-        for user, until in zip(users.tolist(), covers, strict=True):
+        merges, void, _ = self._in_force(users)
+        logs, forgotten = self._read("moved", users), self._markers.forgotten(users)
+        forgets, gone, changes = [], [], {}
+        for user, until, is_direct in zip(users.tolist(), covers, direct, strict=True):
+            if unused := [merge for merge in void.get(user, []) if merge.time <= until]:
+                self._unlink(shard, unused)
             current = [merge.account for merge in merges.get(user, []) if merge.time <= until][-1:]
-            if current and user in forgotten:
+            if is_direct and current and user in forgotten:
                 forgets.append((_Moved(current[0], Op.FORGET_USER, until), forgotten[user]))
-            if log := _decode_log(logs.get(user, _EMPTY)):
-                # What has gone to an account that is not being forgotten is taken back.
-                gone = [one for one in log if one.time <= until and one.user not in current]
-                deletes += [_Moved(one.user, Op.DELETE, until, one.item) for one in gone]
+            if is_direct and (log := _decode_log(logs.get(user, _EMPTY))):
+                gone += [one for one in log if one.time <= until and one.user not in current]
                 changes[_field(user)] = logs[user], _encode([one for one in log if one.time > until])
-        batch = _batch([forget for forget, _ in forgets] + deletes)
+        batch = _batch([forget for forget, _ in forgets])
         for row, (_, marker) in enumerate(forgets):
             batch.arrival[row], batch.timed[row] = marker.arrival, marker.arrived_before < marker.arrival
-        accounts, items = self._send(batch)
+        self._send(batch)
+        accounts, items = self._take_back(gone)
         swap(self._servers, shard, "moved", changes)
-        return Moves(accounts, items, bool(len(sources) or len(batch)))
+        return Moves(accounts, items, bool(len(sources) or forgets))
 
     def resend(self) -> None:
         """Write the logs to the accounts again, for a shard that has lost writes."""
@@ -178,8 +186,8 @@ class UserMerges:
         stored = read_fields(self._servers, self._layout, name, users)
         return {key: value for key, value in zip(users.tolist(), stored, strict=True) if value}
 
-    def _in_force(self, sources: Keys) -> tuple[dict[int, list[UserMerge]], bool]:
-        """Each source's merges, oldest first, and whether any of their accounts is a source too.
+    def _in_force(self, sources: Keys) -> tuple[_BySource, _BySource, bool]:
+        """Each source's merges, oldest first; its void ones; and whether any account is a source too.
 
         A merge that would close a circle of earlier ones is void.
         """
@@ -199,14 +207,16 @@ class UserMerges:
                 ]
             return merge.source in reached
 
-        return {key: [one for one in its if not is_void(one)] for key, its in stored.items()}, bool(chained)
+        void = {key: list(filter(is_void, its)) for key, its in stored.items()}
+        in_force = {key: [one for one in its if one not in void[key]] for key, its in stored.items()}
+        return in_force, void, bool(chained)
 
     def _take(
         self,
         shard: Shard,
         users: Keys,
         items: Keys,
-        merges: dict[int, list[UserMerge]],
+        merges: _BySource,
         ended: dict[UserMerge, int],
     ) -> bool:
         """Move these pairs' events into the logs. Each goes by the last merge before it, or the first."""
@@ -233,6 +243,32 @@ class UserMerges:
             old_logs=[old_logs.get(user, b"") for user in logs],
             new_logs=[msgspec.msgpack.encode(log) for log in logs.values()],
         )
+
+    def _take_back(self, events: list[_Moved]) -> tuple[Keys, Keys]:
+        """Remove moved events from accounts that are not being forgotten. Returns the users and items."""
+        if not events:
+            return NO_KEYS, NO_KEYS
+        unwanted = {(key_of(one.user), *one.identity) for one in events}
+        users, items = (distinct(np.array([one[column] for one in unwanted])) for column in (0, 1))
+
+        def is_unwanted(stored: PairEvents) -> Mask:
+            found = np.isin(stored.user, users) & np.isin(stored.item, items)
+            rows = zip(*(column[found].tolist() for column in stored[:4]), strict=True)
+            found[found] = [row in unwanted for row in rows]
+            return found
+
+        for shard, places in self._layout.split(users):
+            self._editor.purge(Side.USER, shard, users[places], is_unwanted)
+            self._editor.purge(Side.ITEM, shard, items, is_unwanted)
+            self._editor.remove_empty_users(shard, users[places])
+        moved_on = []
+        for account, stored in self._read("moved", users).items():  # of an account that is itself merged
+            log = _decode_log(stored)
+            theirs = [one for one in log if (account, *one.identity) in unwanted]
+            change = stored, _encode([one for one in log if one not in theirs])
+            swap(self._servers, self._layout.home(account), "moved", {_field(account): change})
+            moved_on += theirs
+        return np.append(users, self._take_back(moved_on)[0]), items
 
     def _send_logs(self, shard: Shard, logs: dict[int, bytes], resend_since: float) -> tuple[Keys, Keys]:
         due, changes = [], {}

@@ -183,14 +183,14 @@ def test_items_leave_with_their_last_event(settings):
 
 def test_a_huge_user_is_written_and_forgotten_in_short_scripts(settings, monkeypatch):
     direct, sizes = Direct(settings), []
-    start = direct.store.servers.start
+    run = direct.store.servers.run
 
     def measured(calls):
         calls = list(calls)
         sizes.extend(len(command) for _, command in calls if command[0] == "EVALSHA")
-        return start(calls)
+        return run(calls)
 
-    monkeypatch.setattr(direct.store.servers, "start", measured)
+    monkeypatch.setattr(direct.store.servers, "run", measured)
     events = [rate(USER, f"i{number}", 5) for number in range(20_000)]
     for batch in (direct.batch(events, 0), direct.batch([forget(USER, 1)])):
         direct.store.event_writer.write(KeyedEvents([batch]), "")

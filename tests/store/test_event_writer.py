@@ -27,14 +27,14 @@ def test_overlapping_replays_count_once(counting):
 
 def test_a_batch_that_reached_only_some_shards_is_completed(counting, monkeypatch):
     events, store = random_events(1, 200), counting.store
-    start = store.servers.start
+    run = store.servers.run
 
     def die_after_three(calls):
-        start(list(calls)[:3]).replies()
+        run(list(calls)[:3])
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(store.servers, "start", die_after_three)
+        patch.setattr(store.servers, "run", die_after_three)
         store.event_writer.write(KeyedEvents([counting.batch(events[:150], 0)]), "dead")
     assert store.sources.progress()["log"] == (0, 150)
 

@@ -128,9 +128,15 @@ def test_a_shared_device_gives_each_account_its_own_events(direct, together):
 
 def test_a_delete_and_a_late_forget_follow_the_events(direct):
     direct.ingest(rate("guest", "a", 1), rate("guest", "b", 1, at=5), rate("guest", "c", 1, at=5))
-    direct.ingest(merge("guest", "ann", 10))
+    direct.ingest(rate("ann", "a", 4, at=1), merge("guest", "ann", 10), merge("ann", "bob", 10))
     direct.ingest(forget("guest", 2), delete("guest", "b", 11))
-    direct.assert_sound({("ann", "c"): (1, START + 5)})
+    direct.assert_sound({("bob", "a"): (4, START + 1), ("bob", "c"): (1, START + 5)})
+
+
+def test_a_void_merge_is_erased_with_its_users(direct):
+    direct.ingest(rate("guest", "a", 1), merge("guest", "ann", 1), merge("ann", "guest", 2))
+    direct.ingest(forget("ann", 3))
+    assert traces(direct, "guest") == traces(direct, "ann") == {"forgotten"}
 
 
 def test_types_and_quantities_move_too(direct):
