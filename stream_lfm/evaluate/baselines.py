@@ -272,7 +272,7 @@ class GradientDescent(Baseline):
         return top_n(scores, n, self._known_items, exclude=exclude)
 
 
-def _best(scores: NDArray[np.floating], n: int, exclude: Items) -> Items:
+def _best(scores: NDArray[np.number], n: int, exclude: Items) -> Items:
     """Only items with a score: the others are numbered in the order of the file, test events included."""
     return top_n(scores.astype(np.float32), n, scores > 0, exclude=exclude)
 

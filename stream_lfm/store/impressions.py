@@ -20,7 +20,7 @@ from stream_lfm.store.layout import Keys, Layout, Shard, fields_of, keys_from
 from stream_lfm.store.servers import Call, Servers
 
 if TYPE_CHECKING:
-    from stream_lfm.store.event_writer import KeyedEvents
+    from stream_lfm.store.keyed_events import KeyedEvents
 
 MOST_PER_USER = 1_000
 SINKING_IMPRESSIONS = 30  # the latest, which is all that a lookup reads
@@ -102,8 +102,8 @@ class Impressions:
         scored = [part for pair in zip(times, members, strict=True) for part in pair]
         additions = {_name(new): scored, _USERS: ["GT", min(times[-1], _now()), new]}
         for name, arguments in additions.items():
-            commands = [("ZADD", *arguments), ("PEXPIRE", lifetime, "NX"), ("PEXPIRE", lifetime, "GT")]
-            run(target.call(command, name, *rest) for command, *rest in commands)
+            prolonged = [target.call("PEXPIRE", name, lifetime, rule) for rule in ("NX", "GT")]
+            run([target.call("ZADD", name, *arguments), *prolonged])
         run([target.call("ZREMRANGEBYRANK", _name(new), 0, -MOST_PER_USER - 1)])
         self.erase(home, np.array([source]), np.array(times[-1:]))
 

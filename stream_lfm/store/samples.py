@@ -73,9 +73,9 @@ class Samples:
     def add_hits(self, time: float, hits: Hits) -> None:
         """Counts that are sent twice after a lost connection hardly move the rates."""
         name, hour = f"hits:{int(time // _DAY)}", int(time // HOUR)
-        counts = [("HINCRBY", name, f"{hour}:{field}", count) for field, count in hits._asdict().items()]
-        commands = [*counts, ("EXPIRE", name, (DAYS_OF_HITS + 1) * _DAY)]
-        self._servers.run(self._control.call(*command) for command in commands)
+        call = self._control.call
+        counts = [call("HINCRBY", name, f"{hour}:{field}", count) for field, count in hits._asdict().items()]
+        self._servers.run([*counts, call("EXPIRE", name, (DAYS_OF_HITS + 1) * _DAY)])
 
     def hourly_hits(self, now: float) -> dict[int, Hits]:
         """By the start of each hour that has any, oldest first."""

@@ -17,9 +17,10 @@ from stream_lfm.store.store import Store
 from stream_lfm.telemetry.recorder import ConsumerRecorder
 from stream_lfm.telemetry.timeline import timeline
 from tests.support.consuming import drain
-from tests.support.direct import START, Direct, random_events, rate
+from tests.support.direct import START, Direct, forget, random_events, rate
 from tests.support.kafka import create_topic, produce
 from tests.support.tastes import SECOND, dataset_of, grouped_log
+from tests.support.waiting import wait_until
 
 
 @pytest.mark.parametrize(("feedback", "batch_size"), [("ratings", 1), ("implicit", 100)])
@@ -54,6 +55,28 @@ def test_repeats_and_other_operations_are_not_counted(settings):
     assert [sampler.rank(batch, row).lists for row in range(len(batch))] == [0, 1, 0, 0, 0, 1]
 
 
+def test_events_that_cannot_be_asked_about_cheaply_are_passed_over(settings, monkeypatch):
+    direct = Direct(settings, feedback="implicit", event_types={"buy": "5*quantity"})
+    direct.ingest(*random_events(0, 300), *(rate("bot", item, 1) for item in range(60)))
+    monkeypatch.setattr(live, "LONGEST_HISTORY", 50)
+    sampler = HitSampler(direct.store)
+    huge = [rate("ann", "i1", 1e15, type="buy"), rate("ann", "i2", 1)]
+    batch = direct.batch([*huge, rate("bot", "i2", 1), forget("bob", 0), rate("bob", "i2", 1, 1)])
+    assert [sampler.rank(batch, row).lists for row in range(len(batch))] == [1, 0, 0, 0, 0]
+
+
+def test_sampling_resumes_with_each_new_generation(settings):
+    direct = Direct(settings)
+    sampler, batches = HitSampler(direct.store), [direct.batch([rate("ann", "i1", 5)])]
+    assert sampler.sample(batches) == sampler.sample([]) == Hits()
+    direct.ingest(*random_events(0, 300))
+    wait_until(lambda: sampler.sample(batches).lists)
+    with Recommender(settings) as recommender:
+        recommender.retrain()
+    assert sampler.sample(batches) == Hits()
+    wait_until(lambda: sampler.sample(batches).lists)
+
+
 @pytest.mark.parametrize("sample_hits", [True, False])
 def test_a_consumer_measures_hits_and_stores_impressions(kafka_settings, sample_hits):
     settings = replace(kafka_settings, feedback="implicit", sample_hits=sample_hits)
@@ -71,7 +94,7 @@ def test_a_consumer_measures_hits_and_stores_impressions(kafka_settings, sample_
 @pytest.mark.parametrize("cost", [0.001, 0.5])
 def test_sampling_keeps_to_its_share_of_the_time(settings, monkeypatch, cost):
     direct, clock = Direct(settings), SimpleNamespace(now=0.0)
-    monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: clock.now, thread_time=float))
 
     def rank(batch, row):
         clock.now += cost
@@ -79,7 +102,7 @@ def test_sampling_keeps_to_its_share_of_the_time(settings, monkeypatch, cost):
 
     sampler, batches, lists = HitSampler(direct.store), [direct.batch(random_events(0, 100))] * 2, 0
     monkeypatch.setattr(sampler, "rank", rank)
-    while clock.now < 500:
+    while clock.now < 300:
         lists += sampler.sample(batches).lists
         clock.now += 0.2
     assert lists * cost / clock.now == pytest.approx(TIME_SHARE, rel=0.1)
