@@ -11,7 +11,15 @@ import msgspec
 
 from stream_lfm.events.batch import OPS
 from stream_lfm.events.types import UNTYPED, EventTypes, type_name
-from stream_lfm.events.values import DECIMAL_ADVICE, Refusal, is_blank, read_rating
+from stream_lfm.events.values import (
+    DECIMAL_ADVICE,
+    MAX_ATTRIBUTES,
+    Refusal,
+    is_blank,
+    read_attribute,
+    read_attribute_name,
+    read_rating,
+)
 from stream_lfm.settings.fields import MAPPED_FIELDS, FieldSettings
 
 Fields = Mapping[str, Any]
@@ -56,6 +64,7 @@ _ROW_PREFIX = re.compile(r"(^|\|)\s*(payload\.)?(after|before)\.")
 _NO_OLD_ROW = (
     "the change's old row has no user and item; in Postgres, run ALTER TABLE ... REPLICA IDENTITY FULL"
 )
+_SET_ITEM_FIELDS = {"op", "user", "item", "timestamp", "event_id", "title", "tags", "available", "attributes"}
 _CHANGES = ("c", "u", "r", "d")  # Debezium's create, update, snapshot read and delete
 
 
@@ -172,6 +181,19 @@ def spread(fields: dict[str, Any]) -> list[dict[str, Any]]:
     return events
 
 
+def with_attributes(event: Fields) -> Fields:
+    """A `set_item` with its other fields among its attributes. One that cannot be an attribute is ignored."""
+    given = {} if event.get("attributes") is None else event["attributes"]
+    if not isinstance(given, Mapping):
+        return event
+    extra: dict[str, Any] = {}
+    for name, value in event.items():
+        if name not in _SET_ITEM_FIELDS and value is not None and len(extra) + len(given) < MAX_ATTRIBUTES:
+            with suppress(Refusal):
+                extra[read_attribute_name(name)] = read_attribute(name, value)
+    return {**event, "attributes": {**extra, **given}}
+
+
 def _payload(document: Fields) -> Fields:
     """Kafka Connect's JSON may wrap a record, to put its schema beside it."""
     return payload if isinstance(payload := document.get("payload"), dict) else document
@@ -221,6 +243,8 @@ class FieldMapping:
 
     def standard(self, document: Fields) -> Fields:
         """An event whose fields have the standard names, but for its type."""
+        if document.get("op") == "set_item":
+            return with_attributes(document)
         return {**document, "type": self._usual_type.find(document)} if self._types else document
 
     def events(self, document: dict[str, Any]) -> Sequence[Fields]:

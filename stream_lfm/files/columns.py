@@ -22,12 +22,15 @@ _MOST_TYPES = 30
 _looks_like_time = re.compile(
     r"\d{8,}(\.\d*)?$|\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2}|[A-Za-z]{3,9} \d{1,2},? \d{4}"
 ).match
-_names_time = re.compile(r"\b(time|timestamp|date|datetime|ts|at|dt|epoch|when|day)\b").search
-_names_other_time = re.compile("release|birth|publish|signup|regist|joined|expir|launch|deleted").search
+_names_time = re.compile(r"\b(time|timestamp|datetime|ts|at|dt|epoch|when)\b").search
+_names_other_time = re.compile(
+    "release|birth|publish|upload|signup|regist|joined|expir|launch|deleted"
+).search
 _names_quantity = re.compile(r"\b(quantity|qty)\b").search
 _names_weight = re.compile(
-    r"\b(count|cnt|plays|clicks|views|times|weight|value|hours|minutes|duration|playtime)\b"
+    r"\b(count|cnt|plays|clicks|views|times?|weight|value|hours|minutes|duration|playtime)\b"
 ).search
+_is_fraction = re.compile(r"-?\d{1,3}\.\d*[1-9]\d*").fullmatch
 _is_matrix_cell = re.compile(r"-?\d?\d?([.,]\d+)?|NA|NaN").fullmatch
 _is_no_attribute = re.compile(r"|op|Unnamed: \d+|__index_level_\d__").fullmatch
 
@@ -146,9 +149,11 @@ class ColumnFinder:
         columns = self._checked(wanted.places or self._overridden(places))
         for field, at in columns.items():
             if wanted.looks_for(field) and (cause := self._nonsense(field, at)):
+                likely = self._likely_places(first) or columns
+                how = "only if they were taken rightly, that is" if likely == columns else "perhaps"
                 raise InputError(
                     f"there is no header, and {self._names[at]}, taken for the {field}, {cause}. "
-                    f"Say what each column is, as in {wanted.listed(self._likely_places(first) or columns)}"
+                    f"Say what each column is; {how} {wanted.listed(likely)}"
                 )
         wanted.guessed = set(filter(wanted.looks_for, columns))
         return columns | ({} if wanted.catalogue else self._plain_fields(columns))
@@ -167,13 +172,13 @@ class ColumnFinder:
         highest = max(wanted.settings.rating_max or 0, _HIGHEST_RATING)
         if field in ("user", "item", "title") and time_kind(self._sample(at)) == "date":
             return "holds dates"
-        if field in ("user", "item") and self._mostly(re.compile(r"\d\.[1-9]").fullmatch, at, 0.2):
+        if field in ("user", "item") and self._mostly(_is_fraction, at, 0.2):
             return "holds fractions"
         if field == "user" and len(self._names) > 4 and self._counts_rows(at):
             return "counts the rows"
         if field == "title" and self._mostly(_is_number, at, 0.8):
             return "holds numbers"
-        if field == "rating" and (not wanted.implicit or self._counts_rows(0)):
+        if field == "rating" and (not wanted.implicit or len(self._names) > 4 or self._counts_rows(0)):
             is_high = self._mostly(lambda cell: _is_number(cell) and float(cell) > highest, at, 0.2)
             return f"holds numbers above {highest:g}" if is_high else None
         if field == "timestamp" and not wanted.options.dates and not time_kind(self._sample(at)):
@@ -187,11 +192,18 @@ class ColumnFinder:
         if self._wanted.catalogue:
             texts = [at for at in free[1:] if not self._mostly(_is_number, at) and ("date", -at) not in times]
             return {"item": first, "title": texts[0]} if texts else None
-        fields, time = EVENT_FIELDS[: 2 if self._wanted.implicit else 3], [-at for _, at in times[:1]]
-        free = [at for at in free if at not in time]
-        free = free[len(free) > len(fields) and self._counts_rows(free[0]) :][: len(fields)]
-        places = dict(zip((*fields, "timestamp"), free + time, strict=False))
-        return places if len(free) == len(fields) else None
+        places = {"timestamp": -times[0][1]} if times else {}
+        free = [at for at in free if at not in places.values()]
+        free = free[len(free) > 3 - self._wanted.implicit and self._counts_rows(free[0]) :]
+        places |= zip(
+            ("user", "item"), (at for at in free if not self._mostly(_is_fraction, at, 0.2)), strict=False
+        )
+        rest = [at for at in free if at not in places.values()]
+        field, holds = (
+            ("type", re.compile("[A-Za-z_]+").fullmatch) if self._wanted.implicit else ("rating", _is_number)
+        )
+        places |= zip([field], (at for at in rest if self._mostly(holds, at)), strict=False)
+        return places if "item" in places else None
 
     def _plain_fields(self, columns: dict[str, int]) -> dict[str, int]:
         """Unused columns that plainly hold the time or the weight. Where that is only likely, it asks."""
@@ -201,11 +213,13 @@ class ColumnFinder:
 
         def may_be_time(at: int) -> bool:
             kind = None if _names_other_time(words[at]) else time_kind(self._sample(at))
-            return kind == "date" or bool(kind and (wanted.guessed or _names_time(words[at])))
+            return kind == "date" or bool(
+                kind and (wanted.guessed or _names_time(words[at]) or "date" in words[at])
+            )
 
         def may_be_weight(at: int) -> bool:
             is_named = _names_quantity(words[at]) or _names_weight(words[at])
-            return bool(is_named) and self._mostly(_is_number, at)
+            return bool(is_named) and self._mostly(_is_number, at) and not time_kind(self._sample(at))
 
         searches = {"timestamp": ("times", may_be_time, _names_time)}
         if wanted.implicit and ("type" not in columns or wanted.types.use_quantity):
@@ -213,7 +227,7 @@ class ColumnFinder:
         for field, (what, may_be, is_plain) in searches.items():
             likely = list(filter(may_be, unused)) if field not in columns and wanted.looks_for(field) else []
             if len(plain := [at for at in likely if is_plain(words[at])]) == 1:
-                found[field] = plain[0]
+                found[field] = unused.pop(unused.index(plain[0]))
             elif likely:
                 name, given = self._names[(plain or likely)[0]], [f"{f}={c}" for f, c in wanted.named.items()]
                 use, leave = (shlex.quote(",".join([*given, f"{field}={c}"])) for c in (name, ""))

@@ -185,6 +185,8 @@ def _starts_with_numbers(rows: Rows, is_header: bool | None) -> bool:
     """Whether the first row is pandas's header for unnamed columns: `0,1,2`, or `,0,1,2` above an index."""
     line, first = rows[0]
     numbers = first if first[0] else first[1:]
+    if first == ["", *(f"V{at}" for at in range(1, len(first)))]:  # as R writes it
+        return True
     if numbers != list(map(str, range(len(numbers)))) or len(rows) == 1:
         return False
     if is_header or not first[0] or len(first) > 3:

@@ -164,7 +164,7 @@ class TimeReader:
     def __init__(self, style: str | None) -> None:
         self.style = style
         self._numbers_seen = False
-        self._may_be_compact = style != "epoch"
+        self.in_1970 = False  # as row numbers and offsets are
 
     def read(self, column: Column, faults: dict[int, Refusal]) -> NDArray[np.float64]:
         if (seconds := _typed_or_iso(column)) is not None:
@@ -197,11 +197,11 @@ class TimeReader:
                     f"the timestamp {first[0]:g} may be a spreadsheet's day number, or seconds into 1970. "
                     "Use --dates serial or --dates epoch"
                 )
-            self._may_be_compact &= bool(np.median(values.compact_dates(first)) > YEAR_1971)  # else offsets
+            self.in_1970 = self.style != "serial" and bool(np.median(values.compact_dates(first)) < YEAR_1971)
         if self.style == "serial":
             days = numbers < SERIAL_DAYS[1]
             numbers = np.where(days, np.rint((np.where(days, numbers, 0) - SERIAL_DAYS[0]) * 86400), numbers)
-        return values.compact_dates(numbers) if self._may_be_compact else numbers
+        return numbers if self.in_1970 or self.style == "epoch" else values.compact_dates(numbers)
 
     def _read_one(self, value: Any) -> float | None:
         if not self.style and values.date_order(value):

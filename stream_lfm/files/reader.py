@@ -120,8 +120,8 @@ class EventFile:
         details = [table.format]
         if self._drafter.decimal == ",":
             details.append("decimal commas")
-        if times.style:
-            details.append(f"{times.style} dates")
+        if times.style or times.in_1970:
+            details.append("times that fall in 1970" if times.in_1970 else f"{times.style} dates")
         columns = {field: table.names[index] for field, index in table.columns.items()}
         return {
             "format": ", ".join(details),

@@ -16,16 +16,10 @@ import msgspec
 import numpy as np
 
 from stream_lfm.errors import InputError, UsageError
+from stream_lfm.events import mapping
 from stream_lfm.events.batch import Reject
 from stream_lfm.events.event import Event
-from stream_lfm.events.mapping import (
-    FieldMapping,
-    FieldPath,
-    debezium_change,
-    find_name,
-    spread,
-    usable_paths,
-)
+from stream_lfm.events.mapping import FieldPath, find_name
 from stream_lfm.events.payload import read_json_object
 from stream_lfm.events.values import Refusal
 from stream_lfm.files.columns import ColumnFinder, Wanted
@@ -131,26 +125,29 @@ class JsonTable:
             self._records = lambda: ((at, json.dumps(row), row) for at, row in enumerate(rows, 1))
             first = list(islice(self._records(), 2000))
         self._events: Any = None  # turns one record into several
-        if not wanted.catalogue and any(isinstance(r[2], dict) and debezium_change(r[2]) for r in first):
+        if not wanted.catalogue and any(type(d) is dict and mapping.debezium_change(d) for *_, d in first):
             given: Any = {f"{f}_field": name for f, name in wanted.named.items() if name and f != "op"}
             settings = replace(wanted.settings, record_format="debezium", **given)
-            self._events = FieldMapping(settings, wanted.feedback, wanted.types).events
+            self._events = mapping.FieldMapping(settings, wanted.feedback, wanted.types).events
             self.format, first = "Debezium's " + self.format, self._spread(first)
         documents = [fields for _, _, fields in first if isinstance(fields, dict)]
         if not documents:
             raise InputError(f"{self.unit} {first[0][0]}: {first[0][2]}" if first else "it holds no records")
         paths = [p for p in (*wanted.named.values(), *wanted.mapped.values()) if p and re.search("[.|]", p)]
-        paths = [*usable_paths(documents), *(p for p in paths if any(map(FieldPath(p).find, documents)))]
+        paths = [
+            *mapping.usable_paths(documents),
+            *(p for p in paths if any(map(FieldPath(p).find, documents))),
+        ]
         if "op" in paths and {*paths} & {"user", "item"}:  # the first records may all be of an op with one id
             paths += [key for key in wanted.keys if find_name(key, paths) is None]
         paths += wanted.keys if self._events else ()
         self.names = names = list(dict.fromkeys(paths))
         finder = ColumnFinder(wanted, names, lambda at: list(map(FieldPath(names[at]).find, documents[:300])))
-        self.columns = {f: names.index(f) for f in ("user", "item")} if self._events else finder.by_name()
+        self.columns = {f: at for at, f in enumerate(names)} if self._events else finder.by_name()
         self._paths = {field: names[index] for field, index in self.columns.items()}
         if any("*" in path for path in self._paths.values()):
             finders = {field: FieldPath(path).find for field, path in self._paths.items()}
-            self._events = lambda document: spread({field: find(document) for field, find in finders.items()})
+            self._events = lambda record: mapping.spread({f: find(record) for f, find in finders.items()})
             self._paths = {field: field for field in finders}
         elif self._paths.get("user") == "user" and self._paths.get("item") == "item":
             # A field of the standard events may first appear far into the file.
@@ -182,7 +179,7 @@ class JsonTable:
         ]
         if broken:
             records = [record for record in records if not isinstance(record[2], Refusal)]
-        documents = [record[2] for record in records]
+        documents = [mapping.with_attributes(d) if d.get("op") == "set_item" else d for _, _, d in records]
         present = set().union(*documents)
         cells = {}
         for field, path in self._paths.items():

@@ -88,10 +88,11 @@ class Fingerprint:
         words[:, 0] = _checksums(draft.user_ids)[draft.user] << 32 | _checksums(draft.item_ids)[draft.item]
         self._first_pairs += words[: HEAD_ROWS - len(self._first_pairs), 0].tolist()
         words[:, 1], words[:, 2], words[:, 3] = _bits(draft.rating), _bits(draft.timestamp), draft.op
-        details = {row: repr(d).replace(", attributes=None", "") for row, d in draft.details.items()}
-        _mix_in(words, details)
+        listings = {row: repr(details._replace(attributes=None)) for row, details in draft.details.items()}
+        _mix_in(words, {row: text.removesuffix(", attributes=None)") + ")" for row, text in listings.items()})
+        attributes = {row: details.attributes for row, details in draft.details.items() if details.attributes}
         versions = [words, words.copy()] if len(self._hashes) > 1 else [words]
-        for extras in (draft.event_ids, draft.into, draft.impressions):
+        for extras in (draft.event_ids, draft.into, draft.impressions, attributes):
             _mix_in(words, {row: repr(value) for row, value in extras.items()})
         if draft.type_names:
             words[:, 3] ^= _checksums(draft.type_names)[draft.type] << 32

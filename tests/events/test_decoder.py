@@ -243,6 +243,20 @@ def test_attributes_are_numbers_text_or_lists():
     }
 
 
+def test_other_fields_of_set_item_are_attributes_where_they_can_be():
+    event = {
+        "op": "set_item",
+        "item": "i",
+        "price": 1,
+        "type": "mug",
+        "a<b": 1,
+        "spec": {},
+        "attributes": {"price": 2},
+    }
+    for batch in (decode([event]), from_events([event]), decode(encode_batch(decode([event]))[1])):
+        assert batch.details[0].attributes == {"price": 2, "type": "mug"}
+
+
 TYPES = {
     "view": 1,
     "Purchase": "5*quantity",

@@ -140,6 +140,11 @@ def test_a_record_with_a_list_of_items(tmp_path):
     assert rows == [("u", "a", 2, NOW), ("u", "b", 1, NOW)] * 2
 
 
+def test_a_price_beside_set_item_in_json_lines(tmp_path):
+    with opened(saved(tmp_path, '{"op": "set_item", "item": "a", "price": 2}\n' * 2)) as file:
+        assert file.whole().details[0].attributes == {"price": 2}
+
+
 def test_every_op_in_json_lines(tmp_path):
     events = [
         {"op": "impression", "user": "u", "items": ["a", "b"], "label": "home"},

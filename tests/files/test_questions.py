@@ -41,10 +41,11 @@ def rows(file):
     [
         (",0,1,2\n0,71,815,3\n1,64,920,3\n", "ratings", ("71", "815", 3, NOW)),
         (f"0,1,2,3\n71,815,3,{T}\n64,920,3,{T}\n", "ratings", ("71", "815", 3, US)),
+        ('"","V1","V2","V3"\n"1",71,815,3\n', "ratings", ("71", "815", 3, NOW)),
         ("0,1,2\n0,5,3\n1,5,4\n", "ratings", ("0", "1", 2, NOW)),
         (f"user_id,item_id,click_timestamp\n1,10,{T}000\n", "implicit", ("1", "10", 1, US)),
         ("user,item,viewedAt\n1,10,2023-11-14T22:13:20Z\n", "implicit", ("1", "10", 1, US)),
-        ("user,item,release_date,watch_time\n1,10,1995-01-01,35\n", "implicit", ("1", "10", 1, NOW)),
+        ("user,item,release_date,upload_date\n1,10,1995-01-01,2020-01-01\n", "implicit", ("1", "10", 1, NOW)),
         (
             f"user_id:token\titem_id:token\trating:float\ttimestamp:float\n1\t10\t4\t{T}\n",
             "ratings",
@@ -85,6 +86,10 @@ def test_read_without_a_question(tmp_path, content, feedback, first):
         ("0,1,2\n71,815,3\n", "ratings", "numbers of the columns", 1, ("0", "1", 2, NOW)),
         ("User_ID\tGame_ID\tHours\n1\t1\t273.0\n", "implicit", "weights", 0, ("1", "1", 273, NOW)),
         ("User_ID\tGame_ID\tHours\n1\t1\t273.0\n", "implicit", "weights", 1, ("1", "1", 1, NOW)),
+        ("user,item,watch_time\n1,1,12\n", "implicit", "weights", 0, ("1", "1", 12, NOW)),
+        (f"user,item,paid_date\n1,1,{T}\n", "implicit", "times", 0, ("1", "1", 1, US)),
+        (f"1,22,2520377,pv,{T}\n", "implicit", "above 100", 0, ("1", "22", 1, US)),
+        ("0\t2023-11-14T22:13:20Z\t30.23\t-97.79\t228\n", "implicit", "holds dates", 0, ("0", "228", 1, US)),
         ("user,item,listen count\n1,1,12\n", "implicit", "weights", 0, ("1", "1", 12, NOW)),
         ("user,item,rating,seen\n1,1,4,2023-11-14 22:13:20\n", "ratings", "times", 0, ("1", "1", 4, US)),
         (f"1,1,4,x,{T}\n", "ratings", "times", 0, ("1", "1", 4, US)),
