@@ -103,7 +103,8 @@ def _tables(store: Store, views: list[Snapshot], manifest: Manifest) -> Iterator
             yield field_table(Kind.EVENT_ID, ids)
     # These, like the catalogue, may be newer than the snapshot: applying them twice is harmless.
     for view, table in product(views, store.markers.TABLES):
-        yield field_table(Kind.MARKER, view.markers(table), table)
+        for markers in view.markers(table):
+            yield field_table(Kind.MARKER, markers, table)
     yield from map(event_table, _listings(store))
     manifest.positions = _layers([view.positions for view in views], store.event_writer.floors)
     manifest.notes, manifest.stored_settings = store.sources.notes(), store.stored_settings()

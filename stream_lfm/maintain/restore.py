@@ -13,8 +13,6 @@ from stream_lfm.retrain.run import given_settings
 from stream_lfm.settings import Settings
 from stream_lfm.store.store import Store
 
-_SOURCE = "restore"
-
 
 def restore(settings: Settings, path: Path, on_iteration: OnIteration | None = None) -> Manifest:
     """An interrupted restore resumes when run again; until then nothing else opens the namespace.
@@ -31,6 +29,7 @@ def restore(settings: Settings, path: Path, on_iteration: OnIteration | None = N
         settings, feedback=manifest.feedback, **given_settings(settings, manifest.model_settings)
     )
     _claim_namespace(settings, manifest)
+    source = f"restore:{manifest.id}"  # the backup may hold the position of an earlier restore
 
     with Store.open(settings, restoring=manifest.id) as store:
         # Markers first, so that they keep out what was erased during the backup.
@@ -41,9 +40,9 @@ def restore(settings: Settings, path: Path, on_iteration: OnIteration | None = N
         for name, text in manifest.notes.items():
             store.sources.note(name, text)
         _restore_positions(store, manifest)
-        load_batches(store, settings, file.events(_SOURCE), on_iteration=on_iteration)
+        load_batches(store, settings, file.events(source), on_iteration=on_iteration)
         store.describe(restored_from=manifest.id, restoring=None)
-        store.sources.drop(_SOURCE)
+        store.sources.drop(source)
     return manifest
 
 

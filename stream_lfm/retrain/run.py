@@ -16,7 +16,7 @@ from stream_lfm.settings.model import ModelSettings
 from stream_lfm.store.generations import Generation, LeaseLostError
 from stream_lfm.store.item_cache import ItemFactorCache
 from stream_lfm.store.store import Store
-from stream_lfm.update.recovery import catch_up, dirty, recover_expired
+from stream_lfm.update.recovery import catch_up, dirty, recover, recover_expired
 from stream_lfm.update.solver import FoldInSolver
 
 Trigger = Literal["manual", "schedule", "growth"]
@@ -90,13 +90,18 @@ def build_and_switch(
     live = store.generations.live()
     given = given_settings(settings, live.settings if live else {}, unset)
     store.generations.collect(token)
+    solver, expired = FoldInSolver(store), False
     try:
         with ExitStack() as held:
             # What retention deletes leaves the live generation stale, should no new one replace it.
-            held.enter_context(dirty(FoldInSolver(store)))
-            if not store.erasure.expire():
+            held.enter_context(dirty(solver))
+            if not (expired := store.erasure.expire()):
                 held.close()
             return _build_and_switch(store, token, given, trigger, on_iteration, engine, force)
+    except RetrainRefusedError:
+        if expired:
+            recover(solver)
+        raise
     finally:
         # Also after a failure: half a generation could keep Redis full, and events out.
         with suppress(UnavailableError, LeaseLostError):  # then the next retrain collects

@@ -39,14 +39,13 @@ class Snapshot:
             later = self._kept([b"e" + member for member in ids])
             yield {member: piece[member] for member, added in zip(ids, later, strict=True) if added is None}
 
-    def markers(self, table: str) -> dict[bytes, bytes]:
+    def markers(self, table: str) -> Iterator[dict[bytes, bytes]]:
         """Read them after the users: a marker that is newer than the snapshot then covers what it erased."""
-        found = {}
         for piece in scan(self._store.servers, self.shard, table):
             kept = self._kept([table.encode() + b":" + field for field in piece])
-            for (field, now), then in zip(piece.items(), kept, strict=True):
-                found[field] = now if then is None else then
-        return {field: value for field, value in found.items() if value}
+            yield {
+                field: then or piece[field] for field, then in zip(piece, kept, strict=True) if then != b""
+            }
 
     def _kept(self, fields: list[bytes]) -> list[bytes | None]:
         token, *values = self._store.servers.one(self.shard.call("HMGET", "backup", "token", *fields))

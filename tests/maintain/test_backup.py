@@ -227,3 +227,16 @@ def test_what_a_killed_backup_leaves_goes_with_the_next_event(settings):
     direct.store.servers.one(script)
     direct.ingest(rate("ann", "heat", 4))
     assert not [key for key in direct.dump() if key.endswith(b":backup")]
+
+
+def test_the_position_that_a_killed_restore_left_hides_no_event_of_a_later_one(
+    settings, tmp_path, monkeypatch
+):
+    direct, events = Direct(settings), random_events(0, 100)
+    direct.ingest(*events)
+    monkeypatch.setattr("stream_lfm.store.sources.Sources.drop", lambda *_: None)
+    for name in ("first", "second"):
+        backup(direct.store, tmp_path / name)
+        restore(settings := elsewhere(settings), tmp_path / name)
+        direct = Direct(settings)
+        direct.assert_sound(plain_merge(events))

@@ -326,3 +326,13 @@ def test_what_retention_deletes_is_solved_even_if_the_retrain_fails(direct, monk
     monkeypatch.setattr(dirty_flags, "EXPIRY_SECONDS", -2)
     direct.updater.recover()
     direct.assert_sound(plain_merge(LATER))
+
+
+def test_what_retention_deletes_is_solved_at_once_if_the_retrain_is_refused(direct):
+    direct.ingest(*LATER)
+    kept = Direct(direct.settings, retention=5_000)
+    engine = then(lambda job, built: spoil(job, built, lambda vectors: vectors * np.nan))
+    with pytest.raises(RetrainRefusedError):
+        retrain(kept.store, kept.settings, engine=engine)
+    direct.assert_sound(plain_merge(LATER))
+    assert not direct.store.dirty_flags.read().renewed
