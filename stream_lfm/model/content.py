@@ -1,12 +1,13 @@
 """Items' tags and the words of their titles, as TF-IDF vectors. A term is a hash, so any script works."""
 
+import copy
 import functools
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32, int32, int64, uint8, uint32
+from numba import boolean, float32, int32, int64, uint8, uint32
 from numpy.typing import NDArray
 
 from stream_lfm.maths.jit import kernel, reads, subroutine
@@ -16,6 +17,7 @@ from stream_lfm.model.rows import Numbers, offsets
 
 MOST_TERMS = 64  # of one item
 MOST_POSTINGS = 100_000  # pairs of a term and an item that one lookup reads
+PATCHED_FROM = 20_000  # described items
 REGRESSION_RIDGE, REGRESSION_STEPS = 1.0, 12
 REGRESSION_ITEMS = 100_000  # those with the most entries
 HANDOVER = 2.0  # entries at which an item's own factors and those of its terms count alike
@@ -33,7 +35,7 @@ class Terms(NamedTuple):
     rows: NDArray[np.int32]
     hashes: NDArray[np.int64]
 
-    def replaced(self, changes: Sequence[tuple[Numbers, "Terms"]], item_count: int) -> "Terms":
+    def replaced(self, changes: "Changes", item_count: int) -> "Terms":
         """After each change in turn has given some rows new terms."""
         parts, version = [self], np.zeros(item_count, np.int32)
         for rows, terms in changes:
@@ -50,6 +52,7 @@ class TermFactors(NamedTuple):
     factors: Floats
 
 
+Changes = Sequence[tuple[Numbers, Terms]]  # some rows, and all the terms that they now have
 NO_TERMS = Terms(np.empty(0, np.int32), np.empty(0, np.int64))
 
 
@@ -102,6 +105,8 @@ def _split(
             end += 1
         elif kind == _UNSPACED and start and kinds[codes[start - 1]] == _UNSPACED:
             continue  # the end of the last pair
+        if kind == _LETTER and end - start <= 2 and 48 <= min(codes[start], codes[end - 1]) <= max(codes[start], codes[end - 1]) <= 57:
+            continue  # a number in a series, which relates "Part 2" only to other second parts
         if kind == _END:
             text, first = text + 1, size
         elif kind != _BREAK and size - first < MOST_TERMS:
@@ -122,17 +127,46 @@ class ContentIndex:
     """Unit TF-IDF vectors, by item and by term. It never changes once built."""
 
     def __init__(self, terms: Terms, item_count: int) -> None:
-        self.terms = terms
         self.hashes, numbers, counts = np.unique(terms.hashes, return_inverse=True, return_counts=True)
-        lengths = np.bincount(terms.rows, minlength=item_count)
+        self._described = int(np.count_nonzero(np.bincount(terms.rows)))
         # A term of one item matches nothing, and would only make that item's other terms count for less.
-        rarity = np.log((np.count_nonzero(lengths) + 1) / counts) * np.where(counts > 1, 1, 0.5)
-        weights = rarity[numbers]
-        weights /= np.sqrt(np.bincount(terms.rows, weights**2, item_count))[terms.rows]
-        order = np.argsort(terms.rows, kind="stable")
-        values = weights[order].astype(np.float32)[:, None]
-        self.by_item = Lists(offsets(lengths), numbers[order].astype(np.int32), values)
+        self._rarity = np.log((self._described + 1) / counts) * np.where(counts > 1, 1, 0.5)
+        self._later_terms: dict[int, int] = {}  # the numbers of those added since, by hash
+        self.patched_items = 0
+        self.by_item = self._vectors(terms.rows, numbers, item_count)
         self.by_term = self.by_item.transposed(len(counts))
+
+    def changed(self, changes: Changes, item_count: int) -> "ContentIndex":
+        """With new terms for some items. A large index is patched, and keeps its terms' rarity for a while."""
+        rows = np.concatenate([rows for rows, _ in changes])
+        if self._described < PATCHED_FROM or self.patched_items + len(rows) > self._described // 10:
+            own_rows = np.arange(len(self.by_item.indptr) - 1, dtype=np.int32).repeat(np.diff(self.by_item.indptr))
+            return ContentIndex(Terms(own_rows, self.hashes[self.by_item.items]).replaced(changes, item_count), item_count)
+        index, terms = copy.copy(self), NO_TERMS.replaced(changes, item_count)
+        index.patched_items += len(rows)
+        numbers = index._number(terms.hashes)
+        added, gone = index._vectors(terms.rows, numbers, item_count), np.zeros(item_count, np.bool_)
+        gone[rows] = True
+        no_terms = np.zeros(len(index.hashes), np.bool_)
+        index.by_item = Lists(*_patch(*self.by_item, gone, no_terms, *added))
+        index.by_term = Lists(*_patch(*self.by_term, no_terms, gone, *added.transposed(len(index.hashes))))
+        return index
+
+    def _number(self, hashes: NDArray[np.int64]) -> NDArray[np.intp]:
+        """The terms' numbers, in a copy whose vocabulary grows to hold them."""
+        ordered, later = len(self.hashes) - len(self._later_terms), dict(self._later_terms)
+        numbers = self.hashes[:ordered].searchsorted(hashes).clip(max=ordered - 1)
+        unknown = self.hashes[numbers] != hashes
+        numbers[unknown] = [later.setdefault(term, ordered + len(later)) for term in hashes[unknown].tolist()]
+        self._later_terms, self.hashes = later, np.append(self.hashes[:ordered], np.array(list(later), np.int64))
+        self._rarity = np.append(self._rarity[:ordered], [np.log(self._described / 2)] * len(later))
+        return numbers
+
+    def _vectors(self, rows: NDArray[np.int32], numbers: NDArray[np.intp], item_count: int) -> Lists:
+        weights = self._rarity[numbers]
+        weights /= np.sqrt(np.bincount(rows, weights**2, item_count))[rows]
+        order, lengths = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=item_count)
+        return Lists(offsets(lengths), numbers[order].astype(np.int32), weights[order].astype(np.float32)[:, None])
 
     def profile(self, rows: NDArray[np.int32], weights: Floats) -> tuple[Numbers, NDArray[np.int32], Floats]:
         """Two weighted sums of these items' vectors, each of length 1, as (place in `rows`, term, weights).
@@ -182,6 +216,33 @@ class ContentIndex:
         """Add to these items' factors what their terms suggest, which gives way as their entries arrive."""
         shares = (HANDOVER / (HANDOVER + counts)) ** 2
         _add_terms(*self.by_item, places, model.factors, rows.astype(np.int64), shares, factors)
+
+
+@kernel((*LISTS, reads(boolean), reads(boolean), *LISTS))
+def _patch(
+    indptr: NDArray[np.int64],
+    items: NDArray[np.int32],
+    values: Floats,
+    lists_gone: NDArray[np.bool_],
+    items_gone: NDArray[np.bool_],
+    added_indptr: NDArray[np.int64],
+    added_items: NDArray[np.int32],
+    added_values: Floats,
+) -> tuple[NDArray[np.int64], NDArray[np.int32], Floats]:
+    """The lists without what has gone, and with what is added. There are as many as the added ones."""
+    room, size = len(items) + len(added_items), 0
+    new_indptr, new_items = np.zeros(len(added_indptr), np.int64), np.empty(room, np.int32)
+    new_values = np.empty((room, 1), np.float32)
+    for at in range(len(added_indptr) - 1):
+        if at < len(indptr) - 1 and not lists_gone[at]:
+            for entry in range(indptr[at], indptr[at + 1]):
+                new_items[size], new_values[size, 0] = items[entry], values[entry, 0]
+                size += not items_gone[items[entry]]
+        for entry in range(added_indptr[at], added_indptr[at + 1]):
+            new_items[size], new_values[size, 0] = added_items[entry], added_values[entry, 0]
+            size += 1
+        new_indptr[at + 1] = size
+    return new_indptr, new_items[:size], new_values[:size]
 
 
 @subroutine
@@ -264,6 +325,7 @@ def _add_terms(
     for at, row in enumerate(rows):
         if row < len(indptr) - 1:
             for entry in range(indptr[row], indptr[row + 1]):
-                place, weight = places[terms[entry]], shares[at] * values[entry, 0]
+                place = places[terms[entry]] if terms[entry] < len(places) else -1  # a term patched in
+                weight = shares[at] * values[entry, 0]
                 for column in range(out.shape[1] if place >= 0 else 0):
                     out[at, column] += weight * term_factors[place, column]

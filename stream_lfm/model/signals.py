@@ -69,7 +69,7 @@ def factors(user: Profile) -> Evidence:
         table.rows[:, user.params.ranking],
         user.items,
         user.values,
-        user.side.ranking_weights,
+        user.side.ranking_weights * table.live[user.items],  # an item without ratings has a random row
         tuple(map(float, head.target)),
         user.decays,
         table.core.gram,
@@ -136,18 +136,20 @@ SIGNALS = {
 
 Weights = dict[str, Floats]  # of each signal, by feature and situation
 
-# A feature's weight is a sum of four, each times how far the user is in that situation.
-KNOWN, ACTIVE, SHORT, UNKNOWN = range(4)
+# A feature's weight is a sum of five, each times how far the user is in that situation.
+PRESENT, ACTIVE, SHORT, AWAY, UNKNOWN = SITUATIONS = range(5)
 SHORT_HISTORY = 5  # entries
 HOUR = 3_600e6
+AWAY_HALF_LIFE = 60 * 24 * HOUR
 PERSONAL_SCALE = 2.0  # of the starting weights' personal scores, in units of FACTOR_SCALE
 
 
 def situation(length: int, idle: float) -> Floats:
     """Of a user with so many entries, the last so many microseconds ago."""
     if not length:
-        return np.array([0, 0, 0, 1], np.float32)
-    return np.array([1, HOUR / (HOUR + idle), SHORT_HISTORY / (SHORT_HISTORY + length), 0], np.float32)
+        return np.array([0, 0, 0, 0, 1], np.float32)
+    present, short = 0.5 ** (idle / AWAY_HALF_LIFE), SHORT_HISTORY / (SHORT_HISTORY + length)
+    return np.array([present, HOUR / (HOUR + idle), short, 1 - present, 0], np.float32)
 
 
 def weights_of(params: Params) -> Weights:
@@ -163,12 +165,12 @@ def weights_alone(params: Params, name: str) -> Weights:
 
 
 def starting_weights(params: Params) -> Weights:
-    weights = {name: np.zeros((len(signal.start), 4), np.float32) for name, signal in SIGNALS.items()}
+    weights = {name: np.zeros((len(signal.start), len(SITUATIONS)), np.float32) for name, signal in SIGNALS.items()}
     for name, signal in SIGNALS.items():
         # A fixed weight must not outweigh all that a long history has taught.
-        weights[name][:, KNOWN if signal.learned else SHORT] = signal.start
+        weights[name][:, [PRESENT, AWAY] if signal.learned else [SHORT]] = np.array(signal.start)[:, None]
     fixed = PERSONAL_SCALE * (params.trending_weight or 0)
-    weights["trend"][0] = 0.5 * fixed, 0, fixed, 1
+    weights["trend"][0] = 0.5 * fixed, 0, fixed, 0.1 * fixed, 1
     return weights
 
 

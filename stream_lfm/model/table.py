@@ -17,11 +17,9 @@ from stream_lfm.model.params import COUNT, Params
 from stream_lfm.model.rows import NEVER, Numbers, Rows
 from stream_lfm.model.trending import PRIOR_LENGTH, Trends, trends_of
 
-# Trends and the content index take a pass over every item, so a larger table keeps them for a while: about
-# twenty times what the pass takes.
+# Working out trends reads every row, so a larger table keeps them for a while: about 20 times what it took.
 ALWAYS_FRESH_ROWS = 20_000
 KEPT_SECONDS_PER_ROW = 5e-7
-KEPT_SECONDS_PER_TERM = 3e-6
 SKETCH_FROM = 4_000  # rows
 
 Mask = NDArray[np.bool_]
@@ -62,9 +60,8 @@ class ItemTable:
         self._trends: Trends | None = None
         self._trends_until = 0.0
         self._content: ContentIndex | None = None
-        self._content_until = 0.0
         self._new_terms: tuple[tuple[Numbers, Terms], ...] = ()
-        self._searched: tuple[ContentIndex | None, _Searched] | None = None
+        self._searched: _Searched | None = None
         self._prediction_sketch: Sketch | None = None
         if rows is not None:
             self.put(np.arange(len(rows)), rows)
@@ -118,11 +115,13 @@ class ItemTable:
     @property
     def content(self) -> ContentIndex | None:
         """The items' terms; None until one is described."""
-        changes = self._new_terms
-        if changes and (self.size <= ALWAYS_FRESH_ROWS or time.monotonic() > self._content_until):
-            terms = (self._content.terms if self._content else NO_TERMS).replaced(changes, self.size)
-            self._content, self._new_terms = ContentIndex(terms, self.size), ()
-            self._content_until = time.monotonic() + KEPT_SECONDS_PER_TERM * len(terms.rows)
+        if changes := self._new_terms:
+            content, searched = (self._content or ContentIndex(NO_TERMS, 0)).changed(changes, self.size), self._searched
+            if searched and content.patched_items:
+                self._update_search(content, searched, np.concatenate([rows for rows, _ in changes]))
+            elif self.associations.term_factors:
+                self._searched = None
+            self._content, self._new_terms = content, ()
         return self._content
 
     @property
@@ -170,7 +169,7 @@ class ItemTable:
         if self.size <= ALWAYS_FRESH_ROWS or time.monotonic() > self._trends_until:
             self._trends = None
         if self._searched is not None:
-            self._update_search(*self._searched, numbers)
+            self._update_search(self._content, self._searched, numbers)
         if self._prediction_sketch is not None:
             self._prediction_sketch.put(numbers, rows[:, self.params.predicting])
 
@@ -223,18 +222,17 @@ class ItemTable:
         self._trends = self._searched = self._prediction_sketch = None
 
     def _current_search(self) -> _Searched:
-        content, kept, model = self.content, self._searched, self.associations.term_factors
-        content = content if model else None
-        if kept is None or kept[0] is not content:
+        content, searched, model = self.content, self._searched, self.associations.term_factors
+        if searched is None:
             capacity, size = len(self._rows), self.params.factors
             searched = _Searched(
-                aligned_zeros(capacity, size) if content else self._rows[:, self.params.ranking],
+                aligned_zeros(capacity, size) if content and model else self._rows[:, self.params.ranking],
                 Sketch(size, capacity) if self.size >= SKETCH_FROM else None,
                 content.places_in(model) if content and model else None,
             )
             self._update_search(content, searched, np.arange(self.size))
-            kept = self._searched = content, searched
-        return kept[1]
+            self._searched = searched
+        return searched
 
     def _update_search(self, content: ContentIndex | None, searched: _Searched, numbers: Numbers) -> None:
         factors, model = self._rows[numbers, self.params.ranking], self.associations.term_factors

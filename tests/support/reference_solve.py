@@ -7,20 +7,20 @@ from stream_lfm.model.params import COUNT
 
 def solve_user(table, items, values):
     """The (ranking, rating) factors of one user; the rating part is None for implicit feedback."""
-    params, live = table.params, table.rows[table.live][:, table.params.ranking].astype(np.float64)
-    counts = np.full(len(items), len(items))
-    return _solve(params, table.rows[items], values, counts, live.T @ live, len(live))
+    params, counts = table.params, np.full(len(items), len(items))
+    core = table.rows[table.rows[:, COUNT] > 1][:, params.ranking].astype(np.float64)
+    return _solve(params, table.rows[items], values, counts, core.T @ core, len(core))
 
 
 def solve_item(params, user_rows, values, user_count):
     """The same for one item, given the row of each entry's user."""
     gram = np.reshape(params.user_gram, (params.factors, -1)) * user_count / params.user_count
-    return _solve(params, user_rows, values, user_rows[:, COUNT], gram, user_count)
+    return _solve(params, user_rows, values, user_rows[:, COUNT], gram, round(params.core_users * user_count))
 
 
 def _solve(params, others, values, user_counts, gram, other_count):
     others, values, n = others.astype(np.float64), np.asarray(values, np.float64), len(values)
-    weights = (np.maximum(user_counts, 1) / params.usual_history) ** -0.4
+    weights = (np.maximum(user_counts, 1) / params.usual_history) ** -0.4 * (others[:, COUNT] != 1)
     if params.explicit:
         low, high = (
             min(params.low, params.mean - 1.5 * params.scale),

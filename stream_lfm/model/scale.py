@@ -1,3 +1,0 @@
-from stream_lfm.model.params import Scale
-
-__all__ = ["Scale"]
