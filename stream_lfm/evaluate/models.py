@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.evaluate.dataset import History, LiveRows, Log
+from stream_lfm.evaluate.dataset import LiveRows, Log, RowEntries
 from stream_lfm.evaluate.system import Items, System, Training
 from stream_lfm.model.content import terms_of
 from stream_lfm.model.fold_in import solve_items, solve_users
@@ -54,10 +54,10 @@ class LiveModel(System):
         table.put(items, solve_items(table.params, rows, self._user_rows, self._user_count))
         table.refresh_trends()  # a large table would keep them by the clock, and the figures would vary
 
-    def predict(self, user: int, history: History, items: NDArray[np.int32]) -> NDArray[np.floating]:
+    def predict(self, user: int, history: RowEntries, items: NDArray[np.int32]) -> NDArray[np.floating]:
         return UserScorer(self.table, *history).predict(items)
 
-    def recommend(self, user: int, history: History, n: int, exclude: Items) -> Items:
+    def recommend(self, user: int, history: RowEntries, n: int, exclude: Items) -> Items:
         return UserScorer(self.table, *history).top(n, exclude=exclude, keys=self.keys)[0]
 
     def facts(self) -> dict[str, str]:
@@ -99,10 +99,10 @@ class FrozenModel(System):
         self._table = self._live.table_as_trained()
         self._users = LiveRows(training.rows, training.dataset)
 
-    def predict(self, user: int, history: History, items: NDArray[np.int32]) -> NDArray[np.floating]:
+    def predict(self, user: int, history: RowEntries, items: NDArray[np.int32]) -> NDArray[np.floating]:
         return UserScorer(self._table, *self._users[user]).predict(items)
 
-    def recommend(self, user: int, history: History, n: int, exclude: Items) -> Items:
+    def recommend(self, user: int, history: RowEntries, n: int, exclude: Items) -> Items:
         return UserScorer(self._table, *self._users[user]).top(n, exclude=exclude, keys=self._live.keys)[0]
 
 
@@ -115,7 +115,7 @@ class SignalModel(System):
     def fit(self, training: Training) -> None:
         self._weights = weights_alone(self._live.trained.params, self._signal)
 
-    def recommend(self, user: int, history: History, n: int, exclude: Items) -> Items:
+    def recommend(self, user: int, history: RowEntries, n: int, exclude: Items) -> Items:
         return UserScorer(self._live.table, *history, weights=self._weights).top(
             n, exclude=exclude, keys=self._live.keys
         )[0]

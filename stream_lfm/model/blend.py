@@ -29,7 +29,7 @@ from stream_lfm.model.params import (
     Params,
 )
 from stream_lfm.model.rows import NEVER, Rows, history_of, offsets, owners
-from stream_lfm.model.signals import SIGNALS, UNKNOWN, Blend, Profile, starting_weights
+from stream_lfm.model.signals import AWAY, SIGNALS, UNKNOWN, Blend, Profile, starting_weights
 from stream_lfm.model.table import ItemTable, associated
 from stream_lfm.model.trending import summarise_items, timeline_of
 from stream_lfm.model.tuning import counted_seeds
@@ -43,8 +43,10 @@ BLOCKS = 100  # times that trends are brought up to date during the replay
 PROPOSED = 40  # candidates from each signal
 CANDIDATES = 192  # for each case; random items fill the rest, so that obscure ones are kept down too
 RIDGE = 3.0  # towards the starting weights
+AWAY_RIDGE = 100.0  # few users return after months, and they must not speak for all who are away
 FOCUS = 0.2  # a case counts as its likelihood to this power, since a list gains nothing from a hopeless one
 NEWTON_STEPS = 20
+FIXED = 1e9  # the ridge of a weight that keeps its start
 
 _ADDED = [COUNT, POPULARITY, UNPROVEN]
 _SINCE_CLOCK = [FRESH, LATEST, LATEST_REST, *RECENT]
@@ -228,11 +230,14 @@ def _spans(weights: dict[str, Floats]) -> dict[str, slice]:
 def _fitted(params: Params, examples: _Examples) -> Params:
     by_signal = starting_weights(params)
     spans, start = _spans(by_signal), np.vstack(list(by_signal.values())).astype(np.float64)
-    free = np.zeros(start.shape, np.bool_)
+    ridges = np.full(start.shape, RIDGE)
+    ridges[:, AWAY] = AWAY_RIDGE
     for name, signal in SIGNALS.items():
-        free[spans[name], :UNKNOWN] = signal.learned
-    free[spans["trend"], :UNKNOWN], free[spans["trend"], UNKNOWN] = params.trending_weight is None, True
-    weights = fit_softmax(examples, start, free).astype(np.float32)
+        if not signal.learned or (name == "trend" and params.trending_weight is not None):
+            ridges[spans[name], :UNKNOWN] = FIXED
+        if name != "trend":
+            ridges[spans[name], UNKNOWN] = FIXED
+    weights = fit_softmax(examples, start, ridges).astype(np.float32)
 
     # A signal decides as much as its part of the score varies among a case's candidates.
     per_case, features = examples.situations @ weights.T, examples.features
@@ -248,13 +253,13 @@ def _fitted(params: Params, examples: _Examples) -> Params:
 
 
 def fit_softmax(
-    examples: _Examples, start: NDArray[np.float64], free: NDArray[np.bool_]
+    examples: _Examples, start: NDArray[np.float64], ridges: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """The weights, by feature and situation, under which a softmax favours the first candidates most.
 
-    Newton's method, halving any step that does harm. Only the `free` weights move.
+    Newton's method, halving any step that does harm. Each weight has a ridge towards its start.
     """
-    features, situations = examples
+    (features, situations), free = examples, ridges != FIXED
     cases, count, _ = features.shape
     pairs = (situations[:, :, None] * situations[:, None, :]).reshape(cases, -1)
     weights, step, best, moving = start.copy(), np.zeros_like(start), -np.inf, free.ravel()
@@ -263,7 +268,7 @@ def fit_softmax(
     for iteration in range(NEWTON_STEPS):
         arrays = features, (situations @ weights.T).astype(np.float32), gains, gradients, curvatures
         run_chunks(partial(_run_part, arrays), split_evenly(cases, 20_000))
-        objective = gains.sum(dtype=np.float64) / FOCUS - RIDGE / 2 * np.square(weights - start).sum()
+        objective = gains.sum(dtype=np.float64) / FOCUS - np.vdot(ridges, np.square(weights - start)) / 2
         if not objective > best - 1e-3:
             step /= 2
             weights -= step
@@ -271,12 +276,12 @@ def fit_softmax(
         if objective < best + 1:
             return weights
         best = objective
-        gradient = gradients.T @ (situations * gains[:, None]) - RIDGE * (weights - start)
+        gradient = gradients.T @ (situations * gains[:, None]) - ridges * (weights - start)
         hessian = curvatures.reshape(cases, -1).T @ (pairs * gains[:, None])
         hessian = (
             hessian.reshape(count, count, *2 * start.shape[1:]).transpose(0, 2, 1, 3).reshape(start.size, -1)
         )
-        system = hessian[moving][:, moving] + RIDGE * np.eye(np.count_nonzero(moving))
+        system = hessian[moving][:, moving] + np.diag(ridges[free])
         # The first steps are the longest, and would overshoot.
         step[free] = np.linalg.solve(system, gradient[free]) * (0.5 if iteration < 2 else 1)
         weights += step

@@ -18,7 +18,7 @@ from stream_lfm.model.rows import Numbers, offsets
 MOST_TERMS = 64  # of one item
 MOST_POSTINGS = 100_000  # pairs of a term and an item that one lookup reads
 PATCHED_FROM = 20_000  # described items
-REGRESSION_RIDGE, REGRESSION_STEPS = 1.0, 12
+REGRESSION_RIDGE, REGRESSION_STEPS = 1.5, 12
 REGRESSION_ITEMS = 100_000  # those with the most entries
 HANDOVER = 2.0  # entries at which an item's own factors and those of its terms count alike
 
@@ -105,7 +105,11 @@ def _split(
             end += 1
         elif kind == _UNSPACED and start and kinds[codes[start - 1]] == _UNSPACED:
             continue  # the end of the last pair
-        if kind == _LETTER and end - start <= 2 and 48 <= min(codes[start], codes[end - 1]) <= max(codes[start], codes[end - 1]) <= 57:
+        if (
+            kind == _LETTER
+            and end - start <= 2
+            and 48 <= min(codes[start], codes[end - 1]) <= max(codes[start], codes[end - 1]) <= 57
+        ):
             continue  # a number in a series, which relates "Part 2" only to other second parts
         if kind == _END:
             text, first = text + 1, size
@@ -129,8 +133,7 @@ class ContentIndex:
     def __init__(self, terms: Terms, item_count: int) -> None:
         self.hashes, numbers, counts = np.unique(terms.hashes, return_inverse=True, return_counts=True)
         self._described = int(np.count_nonzero(np.bincount(terms.rows)))
-        # A term of one item matches nothing, and would only make that item's other terms count for less.
-        self._rarity = np.log((self._described + 1) / counts) * np.where(counts > 1, 1, 0.5)
+        self._rarity = np.log((self._described + 1) / counts)
         self._later_terms: dict[int, int] = {}  # the numbers of those added since, by hash
         self.patched_items = 0
         self.by_item = self._vectors(terms.rows, numbers, item_count)
@@ -140,8 +143,12 @@ class ContentIndex:
         """With new terms for some items. A large index is patched, and keeps its terms' rarity for a while."""
         rows = np.concatenate([rows for rows, _ in changes])
         if self._described < PATCHED_FROM or self.patched_items + len(rows) > self._described // 10:
-            own_rows = np.arange(len(self.by_item.indptr) - 1, dtype=np.int32).repeat(np.diff(self.by_item.indptr))
-            return ContentIndex(Terms(own_rows, self.hashes[self.by_item.items]).replaced(changes, item_count), item_count)
+            own_rows = np.arange(len(self.by_item.indptr) - 1, dtype=np.int32).repeat(
+                np.diff(self.by_item.indptr)
+            )
+            return ContentIndex(
+                Terms(own_rows, self.hashes[self.by_item.items]).replaced(changes, item_count), item_count
+            )
         index, terms = copy.copy(self), NO_TERMS.replaced(changes, item_count)
         index.patched_items += len(rows)
         numbers = index._number(terms.hashes)
@@ -158,7 +165,10 @@ class ContentIndex:
         numbers = self.hashes[:ordered].searchsorted(hashes).clip(max=ordered - 1)
         unknown = self.hashes[numbers] != hashes
         numbers[unknown] = [later.setdefault(term, ordered + len(later)) for term in hashes[unknown].tolist()]
-        self._later_terms, self.hashes = later, np.append(self.hashes[:ordered], np.array(list(later), np.int64))
+        self._later_terms, self.hashes = (
+            later,
+            np.append(self.hashes[:ordered], np.array(list(later), np.int64)),
+        )
         self._rarity = np.append(self._rarity[:ordered], [np.log(self._described / 2)] * len(later))
         return numbers
 
@@ -166,7 +176,9 @@ class ContentIndex:
         weights = self._rarity[numbers]
         weights /= np.sqrt(np.bincount(rows, weights**2, item_count))[rows]
         order, lengths = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=item_count)
-        return Lists(offsets(lengths), numbers[order].astype(np.int32), weights[order].astype(np.float32)[:, None])
+        return Lists(
+            offsets(lengths), numbers[order].astype(np.int32), weights[order].astype(np.float32)[:, None]
+        )
 
     def profile(self, rows: NDArray[np.int32], weights: Floats) -> tuple[Numbers, NDArray[np.int32], Floats]:
         """Two weighted sums of these items' vectors, each of length 1, as (place in `rows`, term, weights).

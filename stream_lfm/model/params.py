@@ -108,7 +108,7 @@ class Params(msgspec.Struct, frozen=True, dict=True):
     values: Scale
     ranking_strength: float = 1.0  # multiples of each head's standard ridge
     rating_strength: float = 1.0
-    trending_weight: float | None = 0.1  # None where the blend has learned how much trends count
+    trending_weight: float | None = None  # if it was fixed
     blend: dict[str, tuple[tuple[float, ...], ...]] = {}  # by signal, feature and situation
     signal_shares: dict[str, float] = {}  # how much each signal decides; empty with the starting weights
     timeline: Timeline = Timeline()

@@ -121,16 +121,18 @@ def dislikes(user: Profile) -> Evidence | None:
 class Signal(NamedTuple):
     evidence: Callable[[Profile], Evidence | None]  # None where it has nothing to say
     start: tuple[float, ...]  # each feature's weight until a retrain has learned better
+    away: tuple[float, ...] | None = None  # the same for a user long away, if it differs
     learned: bool = True
 
 
+# The starting weights are rounded from one fit to films, shop clicks and orders together.
 SIGNALS = {
-    "factors": Signal(factors, (0, 1, 0.5)),
-    "trend": Signal(trend, (0, 0, 0, 0, 0)),  # see `starting_weights`
-    "follows": Signal(follows, (0,) * 8 + (0.5, 0, 1, 0.5, 0.5, 0, 0, 0)),
-    "baskets": Signal(baskets, (0, 0, 0.5, 0.5)),
-    "neighbours": Signal(neighbours, (0, 0, 1, 0.5)),
-    "content": Signal(content, (1.5, 1.5, 0, 0)),
+    "factors": Signal(factors, (0, 0.5, 0.5), away=(0, 0, 4)),
+    "trend": Signal(trend, (0.2, 0, 0.4, 0, 0.1), away=(0, 0, 0.1, 0, 0.1)),
+    "follows": Signal(follows, (0,) * 8 + (1.5, 0, 2, 0, 0, 0, 1, 0), away=(0,) * 16),
+    "baskets": Signal(baskets, (0.5, 0, 0.5, 0), away=(0, 0, 0, 0)),
+    "neighbours": Signal(neighbours, (0, 0, 2.5, 0), away=(0, 0, 0, 1.5)),
+    "content": Signal(content, (0.5, 0.5, 1, 1.5), away=(0, 4, 0, 0.5)),
     "dislikes": Signal(dislikes, (-4, 0, 0, 0), learned=False),
 }
 
@@ -141,7 +143,7 @@ PRESENT, ACTIVE, SHORT, AWAY, UNKNOWN = SITUATIONS = range(5)
 SHORT_HISTORY = 5  # entries
 HOUR = 3_600e6
 AWAY_HALF_LIFE = 60 * 24 * HOUR
-PERSONAL_SCALE = 2.0  # of the starting weights' personal scores, in units of FACTOR_SCALE
+USUAL_TRENDING_WEIGHT = 0.3  # the setting that gives the trend its starting weights
 
 
 def situation(length: int, idle: float) -> Floats:
@@ -160,17 +162,22 @@ def weights_of(params: Params) -> Weights:
 
 def weights_alone(params: Params, name: str) -> Weights:
     """For ranking by one signal, with its starting weights. A user it knows nothing of gets the trend."""
-    weights = starting_weights(replace(params, trending_weight=1.0 if name == "trend" else 0.0))
+    weights = starting_weights(replace(params, trending_weight=None if name == "trend" else 0.0))
     return {"trend": weights["trend"], name: weights[name]}
 
 
 def starting_weights(params: Params) -> Weights:
-    weights = {name: np.zeros((len(signal.start), len(SITUATIONS)), np.float32) for name, signal in SIGNALS.items()}
+    weights = {
+        name: np.zeros((len(signal.start), len(SITUATIONS)), np.float32) for name, signal in SIGNALS.items()
+    }
     for name, signal in SIGNALS.items():
-        # A fixed weight must not outweigh all that a long history has taught.
-        weights[name][:, [PRESENT, AWAY] if signal.learned else [SHORT]] = np.array(signal.start)[:, None]
-    fixed = PERSONAL_SCALE * (params.trending_weight or 0)
-    weights["trend"][0] = 0.5 * fixed, 0, fixed, 0.1 * fixed, 1
+        if signal.learned:
+            weights[name][:, PRESENT], weights[name][:, AWAY] = signal.start, signal.away or signal.start
+        else:  # a fixed weight must not outweigh all that a long history has taught
+            weights[name][:, SHORT] = signal.start
+    if params.trending_weight is not None:
+        weights["trend"] *= params.trending_weight / USUAL_TRENDING_WEIGHT
+    weights["trend"][0, UNKNOWN] = 1
     return weights
 
 

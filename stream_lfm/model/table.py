@@ -116,7 +116,10 @@ class ItemTable:
     def content(self) -> ContentIndex | None:
         """The items' terms; None until one is described."""
         if changes := self._new_terms:
-            content, searched = (self._content or ContentIndex(NO_TERMS, 0)).changed(changes, self.size), self._searched
+            content, searched = (
+                (self._content or ContentIndex(NO_TERMS, 0)).changed(changes, self.size),
+                self._searched,
+            )
             if searched and content.patched_items:
                 self._update_search(content, searched, np.concatenate([rows for rows, _ in changes]))
             elif self.associations.term_factors:

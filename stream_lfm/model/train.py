@@ -22,7 +22,6 @@ from stream_lfm.settings.model import ModelSettings
 
 DEFAULT_FACTORS = 32
 DEFAULT_ITERATIONS = 10
-STARTING_TRENDING_WEIGHT = 0.1
 # Links are counted from the most recently active users: a fifth of all entries, within these bounds.
 LEAST_LINKED, MOST_LINKED = 2_000_000, 30_000_000
 LONGEST_LINKED = 50_000  # entries of one user; a longer history is a bot's
@@ -98,8 +97,6 @@ def train_corpus(
 
     sample = corpus.users(_linked_users(corpus))
     params = learn_blend(params, corpus, alternation, sample, latest, terms)
-    if not params.blend and params.trending_weight is None:
-        params = replace(params, trending_weight=STARTING_TRENDING_WEIGHT)
     return associated(params, alternation.summarised_items(params), sample, terms), alternation, history
 
 
