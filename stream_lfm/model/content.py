@@ -140,7 +140,7 @@ class ContentIndex:
         self.by_term = self.by_item.transposed(len(counts))
 
     def changed(self, changes: Changes, item_count: int) -> "ContentIndex":
-        """With new terms for some items. A large index is patched, and keeps its terms' rarity for a while."""
+        """With new terms for some items. A large index is patched, keeping its terms' rarity."""
         rows = np.concatenate([rows for rows, _ in changes])
         if self._described < PATCHED_FROM or self.patched_items + len(rows) > self._described // 10:
             own_rows = np.arange(len(self.by_item.indptr) - 1, dtype=np.int32).repeat(
