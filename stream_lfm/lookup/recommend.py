@@ -52,7 +52,7 @@ class UserHistory(NamedTuple):
         return cls(*columns, events, impressions)
 
     def take(self, chosen: Mask | Numbers) -> "UserHistory":
-        return self._make([*(column[chosen] for column in self[:4]), *self[4:]])
+        return UserHistory._make([*(column[chosen] for column in self[:4]), *self[4:]])
 
 
 NO_HISTORY = UserHistory(NO_ROWS, np.empty(0), NO_ROWS, NO_ROWS)

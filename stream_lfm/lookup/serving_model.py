@@ -115,10 +115,7 @@ class ServingModel:
 
     def read_update(self, head: FeedHead) -> ModelUpdate:
         """Listings are followed for as long as the feed allows, even after the generation is superseded."""
-        store, began, superseded = self.store, time.monotonic(), False
-        if head.generation != self.generation_id and not self.outdated:
-            # The caller may have read the head before this generation went live.
-            superseded = store.feed.head().generation != self.generation_id
+        store, began, superseded = self.store, time.monotonic(), head.generation != self.generation_id
         changes = store.feed.since(self.position)
         if changes is None:
             return ModelUpdate(began, None)
@@ -219,9 +216,13 @@ class ModelReloader:
         if model and not model.generation and head.position != model.position:
             store.attach(create=False)  # the namespace may have appeared, with other shards or feedback
         while True:
+            if model and not model.outdated and head.generation != model.generation_id:
+                head = store.feed.head()  # it may have been read before this generation went live
             if model is None or model.layout is not store.layout or self._must_load(model, head, wait):
                 model = self._load()
-            elif model.lost_feed or model.read_at > asked or _has_reached(model, head):
+                if model.read_at > asked:
+                    return model
+            elif model.lost_feed or _has_reached(model, head, asked):
                 return model
             else:
                 model = self._update(model, head)
@@ -269,5 +270,6 @@ class ModelReloader:
                 failing = True
 
 
-def _has_reached(model: ServingModel, head: FeedHead) -> bool:
-    return head.position == model.position and (head.generation == model.generation_id or model.outdated)
+def _has_reached(model: ServingModel, head: FeedHead, asked: float) -> bool:
+    followed = head.position == model.position or model.read_at > asked
+    return followed and (head.generation == model.generation_id or model.outdated)
