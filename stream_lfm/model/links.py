@@ -10,7 +10,7 @@ from numba import boolean, float32, int32, int64
 from numpy.typing import NDArray
 
 from stream_lfm.maths import heap
-from stream_lfm.maths.jit import inlined, kernel, reads
+from stream_lfm.maths.jit import kernel, reads
 from stream_lfm.maths.parallel import run_chunks, split_rows
 from stream_lfm.maths.solve import Floats
 from stream_lfm.model.fold_in import vote_weights
@@ -21,7 +21,7 @@ LONGEST, SHORTEST = 100, 10  # links for each item
 MOST_LINKS = 10_000_000  # of one kind; a large catalogue gets shorter lists
 FOLLOW_REACH = 10  # entries
 NEIGHBOUR_REACH = 500
-MOST_PAIRS = 100_000_000  # counted for one kind of list
+MOST_PAIRS = 200_000_000  # counted for one kind of list
 VISIT = 3_600_000_000  # microseconds between two entries that count as made together
 LISTS = reads(int64), reads(int32), reads(float32, 2)  # the type of `Lists` in a kernel
 
@@ -123,29 +123,6 @@ class _PairCounter:
         return Lists(offsets(lengths), items, values)
 
 
-@inlined
-def _spans(
-    indptr: NDArray[np.int64],
-    times: NDArray[np.int64],
-    user: int,
-    place: int,
-    reach: int,
-    within: int,
-    ties: bool,
-) -> tuple[tuple[int, int], tuple[int, int]]:
-    """The entries before and after one of a user's that are near enough to it."""
-    low, high, when = max(indptr[user], place - reach), min(indptr[user + 1], place + reach + 1), times[place]
-    before, after = place, place + 1
-    if within < NEVER:
-        high = low + np.searchsorted(times[low:high], when + within, "right")
-        low += np.searchsorted(times[low:high], when - within)
-    while not ties and before > low and times[before - 1] == when:
-        before -= 1
-    while not ties and after < high and times[after] == when:
-        after += 1
-    return (low, before), (after, high)
-
-
 @kernel(
     (
         *(reads(int64), reads(int32), reads(float32), reads(int64), reads(int64), reads(int32), reads(int64)),
@@ -183,42 +160,40 @@ def _count_pairs(
     size = 0
     for item in range(start, stop):
         found, first = 0, size
-        occurrences = range(item_indptr[item], item_indptr[item + 1])
-        for occurrence in occurrences:
-            user, place = users[occurrence], places[occurrence]
-            weight = user_weights[user] * liked[place]
-            for low, high in _spans(indptr, times, user, place, reach if weight > 0 else 0, within, ties):
-                partners, likes = other[low:high], liked[low:high]
-                nearness = distance_totals[low - place + reach :]
-                for at in range(high - low):
-                    partner, gain = np.uint32(partners[at]), weight * likes[at] * nearness[at]
-                    touched[np.uint64(found)] = partner
-                    found += (totals[partner] == 0) & (gain > 0)
-                    totals[partner] += gain
-
-        kept = min(found, longest)
-        best[:kept], scores[:kept] = 0, -np.inf
-        for partner in touched[:found]:
-            score = totals[partner] * item_scales[partner]
-            if score > scores[0]:
-                heap.replace_worst(best, scores, kept, partner, score, no_keys)
-        for partner in best[:kept]:
-            items[size], slots[partner], values[size, 0] = partner, size + 1, totals[partner] * (columns == 1)
-            size += 1
-        for partner in touched[:found]:
-            totals[partner] = 0
-
-        # A second pass splits the best partners' totals into columns.
-        for occurrence in occurrences if columns > 1 else range(0):
-            user, place = users[occurrence], places[occurrence]
-            weight = user_weights[user] * liked[place]
-            for low, high in _spans(indptr, times, user, place, reach if weight > 0 else 0, within, ties):
-                for entry in range(low, high):
-                    if slot := slots[np.uint32(other[entry])]:
+        # The first pass finds the best partners, and the second splits their totals into columns.
+        for splitting in range(2 if columns > 1 else 1):
+            for occurrence in range(item_indptr[item], item_indptr[item + 1]):
+                user, place = users[occurrence], places[occurrence]
+                weight = user_weights[user] * liked[place]
+                for entry in range(
+                    max(indptr[user], place - reach), min(indptr[user + 1], place + reach + 1)
+                ):
+                    gap, both = abs(times[entry] - times[place]), weight * liked[entry]
+                    if entry == place or both <= 0 or gap > within or not (gap or ties):
+                        continue
+                    partner, step = np.uint32(other[entry]), np.uint64(entry - place + reach)
+                    if not splitting:
+                        touched[found] = partner
+                        found += totals[partner] == 0
+                        totals[partner] += both * distance_totals[step]
+                    elif slots[partner]:
                         for column in range(columns):
-                            values[slot - 1, column] += (
-                                weight * liked[entry] * by_distance[entry - place + reach, column]
-                            )
+                            values[slots[partner] - 1, column] += both * by_distance[step, column]
+            if splitting:
+                break
+            kept = min(found, longest)
+            best[:kept], scores[:kept] = 0, -np.inf
+            for at in range(found):
+                score = totals[touched[at]] * item_scales[touched[at]]
+                if score > scores[0]:
+                    heap.replace_worst(best, scores, kept, touched[at], score, no_keys)
+            for at in range(kept):
+                items[size], slots[best[at]] = best[at], size + 1
+                if columns == 1:
+                    values[size, 0] = totals[best[at]]
+                size += 1
+            for at in range(found):
+                totals[touched[at]] = 0
         for link in range(first, size):
             slots[items[link]] = 0
             for column in range(columns):
