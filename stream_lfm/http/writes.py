@@ -137,7 +137,10 @@ async def delete_item(backend: Backend, caller: Caller, query: WriteQuery, item:
 
 async def _write(backend: Backend, caller: Caller, query: WriteQuery, events: object) -> Response:
     # A write that has been read is finished even if its client leaves; only the wait is given up.
-    answer, offsets = await asyncio.shield(_store(backend, events, caller.idempotency_key))
+    storing = asyncio.create_task(_store(backend, events, caller.idempotency_key))
+    storing.add_done_callback(lambda task: task.cancelled() or task.exception())  # or asyncio would log it
+    await asyncio.wait([storing])
+    answer, offsets = storing.result()
     if query.wait and offsets:
         answer.visible = await _becomes_visible(backend, offsets)
     return json_response(answer, 202 if query.wait and not answer.visible else 200)
@@ -158,7 +161,7 @@ async def _store(backend: Backend, events: object, key: str | None) -> tuple[Wri
     else:
         sent = await pool.run(lambda: publisher.submit(*encode_batch(batch)))
         offsets = (await asyncio.wrap_future(sent)).positions
-    accepted = len(set(batch.position.tolist()))  # an event that lists items has a row for each
+    accepted = len(set(batch.position.tolist()))  # an impression has a row for each item
     _ACCEPTED.inc(accepted)
     return WriteAnswer(accepted, rejected, not offsets), offsets
 
@@ -173,7 +176,7 @@ def _decode(backend: Backend, events: object, key: str | None, asked_at: float) 
     batch = backend.decoder(asked_at).from_events(events, time.time_ns() // 1000)
     if key is not None:
         # The store counts an event_id once, so a retry may reach any server, and after any crash.
-        prefix = blake2b(key.encode(), digest_size=12).hexdigest()
+        prefix = blake2b(key.encode(errors="surrogateescape"), digest_size=12).hexdigest()
         for row, position in enumerate(batch.position.tolist()):
             batch.event_ids.setdefault(row, f"{prefix}:{position}")
     return batch

@@ -187,3 +187,10 @@ def test_an_untimed_write_outranks_a_clock_that_is_ahead_through_kafka(kafka_set
         ok(api.post("/v1/events", json=[{"user": "c", "item": "i", "rating": 1}]))
     drain(kafka_settings)
     assert stored(kafka_settings) == {("c", "i"): 1}
+
+
+def test_a_key_need_not_be_utf_8(settings):
+    with served(settings, feedback="implicit") as api:
+        for _ in range(2):
+            ok(api.post("/v1/events", json=[GOOD], headers={b"Idempotency-Key": b"\xff"}))
+        assert ratings_of(api, "u") == {"i": 4}
