@@ -121,9 +121,8 @@ class RecordApplier:
         if records.start < (before := start.history_before.get(partition, 0)):
             loaded = (batch.position < before) & (batch.time < start.history_until)
             batch = _without(batch, loaded & (batch.op <= Op.DELETE))
-        before, until = start.copies.get(partition, (0, 0))
-        if records.start < before:
-            copied = (records.offsets < before) & (records.times >= 0) & (records.times <= until)
+        if until := start.copies_until.get(partition):
+            copied = (records.times >= 0) & (records.times <= until)
             batch = _without(batch, np.isin(batch.position, records.offsets[copied]))
         return batch
 

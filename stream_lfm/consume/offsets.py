@@ -32,7 +32,7 @@ class StartOffsets(msgspec.Struct):
     holes_before: dict[int, int] = {}  # compaction below these offsets is accepted
     history_until: int = 0  # microseconds; earlier ratings were loaded another way...
     history_before: dict[int, int] = {}  # ...if they lie below these offsets
-    copies: dict[int, tuple[int, int]] = {}  # below this offset and up to this time: from an earlier topic
+    copies_until: dict[int, int] = {}  # records up to these Kafka times were read from an earlier topic
 
 
 def skip_ranges(notes: Mapping[str, str]) -> list[TimeRange]:
@@ -273,6 +273,8 @@ class OffsetTracker:
         state = snapshot.state
         for skip in set(self._given_skips) - set(state.skips):
             state.add_skip(skip)
+            if skip[1] > time.time_ns() // 1000:
+                log.warning("--skip ends in the future, so new events are left out until %s.", _iso(skip[1]))
             if any(state.checkpoint(partition).time >= skip[0] for partition in snapshot.ends):
                 log.warning(
                     "This namespace has read past the start of --skip, and what it has applied stays. "
@@ -352,7 +354,7 @@ def accept_gaps(topic: Topic, store: Store) -> list[Gap]:
             return []  # never read, so nothing is missing; `consume` decides where to start
         # The new topic may be a mirror of the old one, whose records keep their Kafka times.
         latest = {gap.partition: state.checkpoint(gap.partition, old).time for old, gap in deletions}
-        start = StartOffsets(copies={p: (ends[p], at) for p, at in latest.items() if at and p in ends})
+        start = StartOffsets(copies_until=latest)
     gaps = snapshot.gaps(topic, thorough=True)
     if topic.is_compacted():
         gaps += [

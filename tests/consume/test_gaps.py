@@ -131,12 +131,14 @@ def test_a_mirror_of_the_topic_and_a_return_to_the_original_count_nothing_twice(
     for settings in (counting, mirror):
         kafka.create_topic(settings)
     kafka.produce(counting, clicks(0, 5), times_ms=times)
-    kafka.produce(mirror, clicks(0, 8), times_ms=times)
+    kafka.produce(mirror, clicks(0, 3), times_ms=times)
     drain(counting)
 
     for settings in (mirror, counting):
         assert gaps_of(settings)[0][0] == "deletion"
         assert accept(settings) == ["deletion"]
+        if settings is mirror:  # which was lagging
+            kafka.produce(mirror, clicks(3, 8), times_ms=times[3:])
         drain(settings)
         assert stored(settings) == once_each(clicks(0, 8))
 
