@@ -17,7 +17,7 @@ def survivors(rule, base, tail, keep_deletes):
 
 @pytest.mark.parametrize("implicit", [False, True])
 @pytest.mark.parametrize("seed", range(40))
-def test_compacting_at_any_moments_gives_the_plain_fold(seed, implicit):
+def test_compacting_at_any_moments_gives_the_plain_merge(seed, implicit):
     random = np.random.default_rng(seed)
     count = int(random.integers(1, 300))
     items = random.choice(random.integers(1 << 62, size=random.integers(1, 60)), count)
