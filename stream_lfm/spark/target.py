@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from stream_lfm.errors import UnavailableError
 from stream_lfm.retrain.engine import Job
+from stream_lfm.settings import Settings
 from stream_lfm.settings.store import StoreSettings
 from stream_lfm.store.store import Store
 
@@ -14,14 +15,14 @@ from stream_lfm.store.store import Store
 class Target(NamedTuple):
     """Travels inside tasks, never in Spark's properties, which its UI and event log show."""
 
-    settings: StoreSettings
+    settings: Settings
     generation: str
 
     @classmethod
     def of(cls, job: Job) -> Self:
         """With the store's settings alone: executors get no Kafka password or API key."""
         chosen = {field.name: getattr(job.store.settings, field.name) for field in fields(StoreSettings)}
-        return cls(StoreSettings(**chosen), job.generation)
+        return cls(Settings(**chosen), job.generation)
 
     @contextmanager
     def store(self) -> Iterator[Store]:
