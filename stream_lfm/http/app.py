@@ -12,7 +12,7 @@ from time import perf_counter
 from aiohttp import web
 
 from stream_lfm.errors import StreamLfmError
-from stream_lfm.http import lookups, monitoring, writes
+from stream_lfm.http import lookups, status, writes
 from stream_lfm.http.access import AccessRules, Permission
 from stream_lfm.http.backend import Backend
 from stream_lfm.http.listener import Handler
@@ -22,7 +22,7 @@ from stream_lfm.settings import Settings
 
 log = logging.getLogger(__name__)
 
-SECTIONS = [lookups.lists, writes.section, lookups.users, lookups.items, monitoring.section]
+SECTIONS = [lookups.lists, writes.section, lookups.users, lookups.items, status.section]
 
 _STATIC = Path(__file__).with_name("static")
 _PAGE_HEADERS = {
@@ -61,7 +61,7 @@ def create_app(settings: Settings, draining: threading.Event) -> web.Application
         if draining.is_set():
             response.force_close()  # so that the client's next request goes to another server
         name = names.get(request.match_info.handler, "other")
-        monitoring.observe_request(name, response.status, perf_counter() - started)
+        status.observe_request(name, response.status, perf_counter() - started)
         return response
 
     app = web.Application(middlewares=[answer])
@@ -103,8 +103,8 @@ def _add_pages(app: web.Application, rules: AccessRules) -> None:
     async def file(name: str, content: bytes, request: web.Request) -> web.Response:
         permission = rules.check(request.headers, Permission.NONE, page=name.endswith(".html"))
         # The dashboard asks for the key itself, since a browser cannot send one with a link.
-        status = 401 if request.path == "/" and not permission else 200
-        return respond(content, f"{mimetypes.guess_type(name)[0]}; charset=utf-8", status, _PAGE_HEADERS)
+        code = 401 if request.path == "/" and not permission else 200
+        return respond(content, f"{mimetypes.guess_type(name)[0]}; charset=utf-8", code, _PAGE_HEADERS)
 
     app.router.add_get("/openapi.json", description)
     addresses = {"dashboard.html": "/", "reference.html": "/docs"}

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 from stream_lfm.http.app import create_app
 from stream_lfm.http.listener import listen, running, url_of
-from stream_lfm.http.monitoring import SHARED_FOLDER_VARIABLE
+from stream_lfm.http.status import SHARED_FOLDER_VARIABLE
 from stream_lfm.settings import Settings
 from stream_lfm.telemetry.logs import configure_logging
 

@@ -97,6 +97,10 @@ def test_pressing_again_after_a_lost_answer_counts_once(settings, visit):
             page.locator("#found").get_by_label("Add an event for i").click()
             expect(page.locator("#outcome")).to_contain_text(outcome)
             assert list(stored(settings).values()) == [1, 1]
+        page.locator("#found").get_by_label("Add an event for i").click()
+        expect(page.locator("#history .figure")).to_have_text("total 2")
+        page.get_by_role("button", name="Undo").click()
+        expect(page.locator("#history .figure")).to_have_text("total 1")
 
 
 def test_a_stream_of_rejects_is_not_healthy(kafka_settings, visit):

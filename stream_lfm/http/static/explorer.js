@@ -78,8 +78,8 @@ function showFailure(error, ...lists) {
 /** The events that put a user's entry for an item back as it was. */
 function restoring(pair, own) {
   if (own && !scale.implicit) return [{ ...pair, rating: own.rating }];
-  const events = (own?.events ?? []).map(({ type, quantity }) => ({ ...pair, type, quantity }));
-  return [{ op: "delete", ...pair }, ...events];
+  const events = (own?.events ?? []).toSorted((one, other) => one.timestamp - other.timestamp);
+  return [{ op: "delete", ...pair }, ...events.map(({ type, quantity }) => ({ ...pair, type, quantity }))];
 }
 
 function raterFor(someone, entry) {
