@@ -15,7 +15,7 @@ from stream_lfm.store.layout import Layout, Shard
 from stream_lfm.store.read_ahead import started_early
 from stream_lfm.store.servers import Servers, section
 
-_CHUNK_BYTES = 1 << 20  # of an array; Redis copies one in about a millisecond
+_CHUNK_BYTES = (1 << 20) - 64  # of an array; with its header, Redis allocates no more than 1 MiB for one
 _RECORDS_KEPT = 20
 
 
