@@ -26,7 +26,7 @@ from stream_lfm.store.merge import Ints
 from stream_lfm.store.servers import Call, Servers
 
 # Lookups wait behind a script, whose time goes by the histories it appends to rather than by its events.
-_HISTORIES_PER_SCRIPT = 3_500
+_HISTORIES_PER_SCRIPT = 7_000
 _HISTORIES_PER_BULK_SCRIPT = 60_000
 _EVENTS_PER_HISTORY = 32  # as far as a script's time goes
 _COST_OF_OTHER_OPS = 4  # in histories; also that of an event id
@@ -213,7 +213,8 @@ def _run_starts(events: KeyedEvents, rows: Rows, limit: int) -> list[int]:
     costs = 1 / _EVENTS_PER_HISTORY + _COST_OF_OTHER_OPS * (events.op[rows] > Op.DELETE)
     if events.ids:
         costs += _COST_OF_OTHER_OPS * np.isin(rows, list(events.ids))
-    if costs.sum() + min(len(events.user.names) + len(events.item.names), 2 * len(rows)) <= limit:
+    touched = sum(np.count_nonzero(np.bincount(one.number[rows] + 1)) for one in (events.user, events.item))
+    if costs.sum() + touched <= limit:
         return []
     earlier = np.full((2, len(rows)), -1)  # the place of the last row with the same user, and the same item
     for before, column in zip(earlier, (events.user, events.item), strict=True):

@@ -195,7 +195,7 @@ def test_a_huge_user_is_written_and_forgotten_in_short_scripts(settings, monkeyp
     for batch in (direct.batch(events, 0), direct.batch([forget(USER, 1)])):
         direct.store.event_writer.write(KeyedEvents([batch]), "")
     assert len(direct.store.erasure.finish().listings) == len(events)
-    assert max(sizes) < 4_000
+    assert max(sizes) < 7_500
     assert sum(map(len, direct.dump().values())) < 1_000
 
 
