@@ -34,6 +34,7 @@ MAX_REASONS = 20  # for each item of a list
 MAX_N_WITH_REASONS = 100
 MAX_RULES = 32  # in `where`, and in `boost`
 MAX_PINS = 100
+MAX_PROCESSES = 256
 MAX_BOOST = 1e6  # and its inverse is the least
 DEFAULT_PEERS = 20
 

@@ -73,8 +73,9 @@ def history(selector: ItemSelector, stored: UserHistory, n: int | None, with_eve
             rated = RatedItem(
                 listing.item, rating, time / 1e6, listing.title, listing.tags, listing.available
             )
-            rated.types = dict(Counter(event.type for event in past.get(key, ()) if event.type)) or None
-            rated.events = past.get(key) if with_events else None
+            if own := past.get(key):
+                rated.types = dict(Counter(event.type for event in own if event.type)) or None
+                rated.events = own if with_events else None
             items.append(rated)
     return Page(items, "personal", model.generation, selector.note(), total=len(passing))
 

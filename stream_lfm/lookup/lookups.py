@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Unpack
 
+import msgspec
 import numpy as np
 
 from stream_lfm.errors import UsageError
@@ -15,6 +17,7 @@ from stream_lfm.lookup.arguments import (
     MAX_N,
     MAX_N_WITH_REASONS,
     MAX_PEERS,
+    MAX_PROCESSES,
     MAX_REASONS,
     MAX_USERS,
     Context,
@@ -41,6 +44,7 @@ from stream_lfm.lookup.peers import (
     audience,
     similar_users,
 )
+from stream_lfm.lookup.processes import map_in_processes
 from stream_lfm.lookup.recommend import NO_HISTORY, UserContext, UserHistory
 from stream_lfm.lookup.results import (
     Explanation,
@@ -57,6 +61,7 @@ from stream_lfm.store.layout import Keys, Side, key_of
 from stream_lfm.store.store import Store
 
 _BATCH = 256  # users read at a time
+_ITEMS_PER_BATCH = 50_000  # in all of its lists
 _CELLS = 1 << 24  # of one batch's similarities to the active users, or scores of the items
 
 
@@ -109,26 +114,30 @@ class Lookups:
     ) -> list[Page[ScoredItem]]:
         """`recommend` for each user, in their order, with few round trips."""
         rules, names = ListRules(n, **options), read_ids(users, "users", MAX_USERS)
-        selector = ItemSelector(self._reloader.model(), rules)
-        pages = [
-            recommend.recommend(user, selector)
-            for _, batch in self._batches(selector, id_keys(names))
-            for user in batch
-        ]
-        return list(_named(names, pages))
+        return self._lists(ItemSelector(self._reloader.model(), rules), id_keys(names), names)
 
-    def recommend_all(self, n: int = 10, **options: Unpack[ListOptions]) -> Iterator[Page[ScoredItem]]:
-        """`recommend` for every user, in no particular order. The lists are made as they are taken."""
-        selector = ItemSelector(self._reloader.model(), ListRules(n, **options))
-        histories = self.store.histories
-        return (
-            page
-            for shard in self.store.layout.shards
-            for keys, batch in self._batches(selector, histories.keys(Side.USER, shard))
-            for page in _named(
-                histories.names(Side.USER, keys), (recommend.recommend(user, selector) for user in batch)
-            )
+    def recommend_all(
+        self, n: int = 10, *, processes: int = 1, **options: Unpack[ListOptions]
+    ) -> Iterator[Page[ScoredItem]]:
+        """`recommend` for every user, in no particular order. The lists are made as they are taken.
+
+        With several `processes` this one is forked, so no other thread should be looking up meanwhile.
+        """
+        selector, histories = (
+            ItemSelector(self._reloader.model(), ListRules(n, **options)),
+            self.store.histories,
         )
+        size = int(np.clip(_ITEMS_PER_BATCH // selector.rules.n, 1, _BATCH))
+        everyone = (histories.keys(Side.USER, shard) for shard in self.store.layout.shards)
+        batches = (keys[start : start + size] for keys in everyone for start in range(0, len(keys), size))
+
+        def pages(keys: Keys) -> list[Page[ScoredItem]]:
+            return self._lists(selector, keys, histories.names(Side.USER, keys))
+
+        if read_count(processes, "processes", 1, MAX_PROCESSES) == 1:
+            return chain.from_iterable(map(pages, batches))
+        packed = map_in_processes(lambda keys: msgspec.msgpack.encode(pages(keys)), batches, processes)
+        return chain.from_iterable(map(msgspec.msgpack.Decoder(list[Page[ScoredItem]]).decode, packed))
 
     def again(self, user: Id, n: int = 10, **options: Unpack[ListOptions]) -> Page[ScoredItem]:
         """The user's own items, by how likely they are to want each again; only those of `seen_types`."""
@@ -277,6 +286,12 @@ class Lookups:
             if model.layout is layout:  # else the namespace has appeared, with other shards or feedback
                 return model, UserHistory.of(entries, 0, singles, impressions)
 
+    def _lists(
+        self, selector: ItemSelector, keys: Keys, names: Iterable[str | None]
+    ) -> list[Page[ScoredItem]]:
+        users = (user for _, batch in self._batches(selector, keys) for user in batch)
+        return list(_named(names, (recommend.recommend(user, selector) for user in users)))
+
     def _batches(
         self, selector: ItemSelector, users: Keys, size: int = _BATCH
     ) -> Iterator[tuple[Keys, Iterator[UserContext]]]:
@@ -284,12 +299,12 @@ class Lookups:
         store, repeats = self.store, selector.rules.include_seen and self.store.feedback == "implicit"
         for start in range(0, len(users), size):
             keys = users[start : start + size]
+            shown = store.servers.start(map(store.impressions.latest, keys.tolist()))
             if repeats:
                 entries, events = store.histories.read_both(keys)
             else:
                 entries, events = store.histories.read(Side.USER, keys).entries, None
-            impressions = store.servers.run(map(store.impressions.latest, keys.tolist()))
-            histories = (UserHistory.of(entries, row, events, shown) for row, shown in enumerate(impressions))
+            histories = (UserHistory.of(entries, row, events, one) for row, one in enumerate(shown.replies()))
             yield keys, (UserContext(selector.model, history) for history in histories)
 
 

@@ -72,9 +72,18 @@ class UserContext:
             history, rows = history.take(rows >= 0), rows[rows >= 0]
         self.history = history
         self.rows = rows
-        self.scorer = UserScorer(model.table, rows, history.values.astype(np.float32), history.times)
-        self.informed = self.scorer.informed
-        self.source: Source = "personal" if self.informed else "fallback"
+        if len(rows):
+            self.scorer = UserScorer(model.table, rows, history.values.astype(np.float32), history.times)
+        else:
+            self.scorer = model.fallback_scorer
+
+    @property
+    def informed(self) -> bool:
+        return self.scorer.informed
+
+    @property
+    def source(self) -> Source:
+        return "personal" if self.informed else "fallback"
 
     def lack(self, consequence: str) -> str | None:
         """Why the answer is not personal, if it is not."""
@@ -222,7 +231,7 @@ def similar(user: UserContext, selector: ItemSelector, items: list[str]) -> Page
     exclude = np.append(user.seen(selector), rows)
     if len(rows) and (ranking := SimilarItems(model.table, rows)).informed:
         return page_of(user, selector, select(user, selector, ranking, exclude), "personal")
-    ranked = select(user, selector, UserContext(model, NO_HISTORY).scorer, exclude)
+    ranked = select(user, selector, model.fallback_scorer, exclude)
     note = "too little is known about that, so these are the popular items"
     return page_of(user, selector, ranked, "fallback", note)
 

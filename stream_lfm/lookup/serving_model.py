@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from stream_lfm.errors import StreamLfmError
 from stream_lfm.lookup.catalog import CatalogIndex, Mask, Numbers
 from stream_lfm.model.params import Params, Scale
+from stream_lfm.model.scorer import UserScorer
 from stream_lfm.model.table import ItemTable
 from stream_lfm.store.catalog import Listing, unpack_columns
 from stream_lfm.store.factors import FactorRows
@@ -64,6 +65,7 @@ class ServingModel:
         self.catalog = CatalogIndex()
         self._unlisted: dict[int, Listing] = {}  # the ids of items that no `set_item` named, by key
         self._departures = 0
+        self._fallback_scorer: UserScorer | None = None
         pieces = list(store.catalog.scan())
         keys, places = np.unique(np.concatenate([NO_KEYS, *(keys for keys, _ in pieces)]), return_index=True)
         packed = np.array([listing for _, listings in pieces for listing in listings], object)
@@ -73,6 +75,13 @@ class ServingModel:
     def keys(self) -> Keys:
         """Each row's item."""
         return self._index.keys
+
+    @property
+    def fallback_scorer(self) -> UserScorer:
+        """For every user with no history."""
+        if self._fallback_scorer is None:
+            self._fallback_scorer = UserScorer(self.table, NO_KEYS, np.empty(0, np.float32), NO_KEYS)
+        return self._fallback_scorer
 
     def rows(self, keys: Keys) -> NDArray[np.int32]:
         """Each item's row, or -1. A lookup adds no rows, whatever ids it is given."""
@@ -137,6 +146,7 @@ class ServingModel:
             if self._cache:
                 new._cache = copy.copy(self._cache)
                 new._cache.table, new._cache.index = new.table, new._index
+            new._fallback_scorer = None
             new._put(update)
             new.table.prepare()
         # The rows of items that have left the store are freed by loading anew.

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from stream_lfm import Event, Recommender
+from stream_lfm.lookup import lookups
 from stream_lfm.lookup.results import PastEvent
 from tests.support.cinema import LATER, cinema, ids
 
@@ -71,9 +72,11 @@ def test_history_shows_the_types(shop):
     assert shop.history("ann")[0].events is None
 
 
-def test_every_user_gets_the_list_of_a_single_lookup(shop):
+@pytest.mark.parametrize("processes", [1, 2])
+def test_every_user_gets_the_list_of_a_single_lookup(shop, monkeypatch, processes):
+    monkeypatch.setattr(lookups, "_BATCH", 7)
     options = {"seen_types": "purchase", "where": "year<2000", "diversity": 0.3}
-    pages = list(shop.recommend_all(3, **options))
+    pages = list(shop.recommend_all(3, processes=processes, **options))
     assert sorted(page.user for page in pages) == sorted(shop.recent_users(1000))
     assert all(page.items == shop.recommend(page.user, 3, **options).items for page in pages)
 
