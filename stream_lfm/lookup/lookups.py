@@ -299,11 +299,10 @@ class Lookups:
         store, repeats = self.store, selector.rules.include_seen and self.store.feedback == "implicit"
         for start in range(0, len(users), size):
             keys = users[start : start + size]
-            shown = store.servers.start(map(store.impressions.latest, keys.tolist()))
-            if repeats:
-                entries, events = store.histories.read_both(keys)
-            else:
-                entries, events = store.histories.read(Side.USER, keys).entries, None
+            with store.servers.one_round_trip():
+                shown = store.servers.start(map(store.impressions.latest, keys.tolist()))
+                read = None if repeats else store.histories.start_reading(Side.USER, keys)
+            entries, events = (read().entries, None) if read else store.histories.read_both(keys)
             histories = (UserHistory.of(entries, row, events, one) for row, one in enumerate(shown.replies()))
             yield keys, (UserContext(selector.model, history) for history in histories)
 

@@ -19,14 +19,20 @@ def map_in_processes(
     work: Callable[[Task], Result], tasks: Iterable[Task], processes: int
 ) -> Iterator[Result]:
     """Like `map`, with only a few results made ahead. Tasks and results are pickled, but `work` is not."""
-    with ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _start, (work,)) as pool:
+    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _start, (work,))
+    pool.submit(int)  # forks now, before the caller opens files or starts threads
+
+    def results() -> Iterator[Result]:
         pending: deque[Future[Result]] = deque()
-        for task in tasks:
-            pending.append(pool.submit(_run, task))
-            if len(pending) > 2 * processes:
+        with pool:
+            for task in tasks:
+                pending.append(pool.submit(_run, task))
+                if len(pending) > 2 * processes:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+
+    return results()
 
 
 def _start(work: Callable[[Any], Any]) -> None:
