@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import sys
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -176,9 +177,11 @@ def _export_ratings(store: "Store", file: str) -> int:
 
 def _export_lists(call: Call, file: str, options: dict[str, Any]) -> int:
     from stream_lfm.maintain.export import write_lists
+    from stream_lfm.maths.parallel import THREADS
 
     with connect(call) as lfm:
-        pages = lfm.recommend_all(**options)
+        processes = THREADS if sys.platform == "linux" else 1  # macOS's libraries do not survive a fork
+        pages = lfm.recommend_all(processes=processes, **options)
         with progress("Exporting", lfm.store.totals().users) as advance:
             return write_lists(file, pages, options["offset"] + 1, advance)
 
