@@ -4,6 +4,7 @@ import copy
 import logging
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
 from operator import ne
 from typing import NamedTuple
@@ -57,7 +58,9 @@ class ServingModel:
         self.position = store.feed.head().position  # before the scans, so that no change is missed
         self.outdated = False  # the feed cannot bring it up to date, so it has to be loaded anew
         self.lost_feed = False  # even its listings may be out of date
-        self._cache = cache = ItemFactorCache.load(store, serving=True)
+        with ThreadPoolExecutor(1) as pool:  # Redis works on one scan while the other's reply is parsed
+            scanned = pool.submit(lambda: list(store.catalog.scan()))
+            self._cache = cache = ItemFactorCache.load(store, serving=True)
         self.generation = cache.generation.number if cache else None
         self.generation_id = cache.generation.id if cache else None
         self.table = cache.table if cache else ItemTable(_UNTRAINED)
@@ -66,7 +69,7 @@ class ServingModel:
         self._unlisted: dict[int, Listing] = {}  # the ids of items that no `set_item` named, by key
         self._departures = 0
         self._fallback_scorer: UserScorer | None = None
-        pieces = list(store.catalog.scan())
+        pieces = scanned.result()
         keys, places = np.unique(np.concatenate([NO_KEYS, *(keys for keys, _ in pieces)]), return_index=True)
         packed = np.array([listing for _, listings in pieces for listing in listings], object)
         self._put_listings(keys, packed[places].tolist())
