@@ -45,6 +45,7 @@ def consume(call: Call, drain: bool, start_at: str | None, skips: tuple[str, ...
         from stream_lfm.http.monitor import monitored
 
         gc.freeze()  # or a full collection walks all that was imported, and holds events up for 40 ms
+        gc.set_threshold(200_000)  # above what a poll allocates: collecting that costs 0.85 us a record
         sys.setswitchinterval(0.001)  # or a thread that feeds Redis waits 5 ms at a time for one that polls
         start = None if start_at is None else _microseconds(start_at, "--start-at")
         consumer = Consumer(call.settings, start, [_time_range(text) for text in skips])

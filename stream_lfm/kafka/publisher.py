@@ -20,7 +20,7 @@ from stream_lfm.settings.kafka import KafkaSettings
 
 Headers = Sequence[tuple[str, bytes]]
 
-_METADATA_SECONDS = 1.0
+_METADATA_SECONDS = 5.0
 _RETRY_SECONDS = 0.1
 _MOST_PER_SEND = 20_000
 _SENDS_PER_SECOND = 100

@@ -25,7 +25,7 @@ from stream_lfm.store.sources import NO_TOPIC_ID
 
 log = logging.getLogger(__name__)
 
-_FETCH_BYTES = 2**19
+_FETCH_BYTES = 2**20
 # A poll must empty the client's buffer. If it leaves some of a partition there, the next fetch goes out
 # without that partition, and waits at the broker for the idle ones.
 _POLL_RECORDS = 1_000_000
