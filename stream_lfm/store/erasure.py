@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_lfm.settings.store import StoreSettings
+from stream_lfm.store.factors import Factors
 from stream_lfm.store.feed import NO_KEYS
 from stream_lfm.store.hashes import read_all, remove_unchanged, swap
 from stream_lfm.store.histories import Histories
@@ -47,6 +48,7 @@ class Erasure:
         layout: Layout,
         settings: StoreSettings,
         histories: Histories,
+        factors: Factors,
         editor: PairEditor,
         markers: Markers,
         merges: UserMerges,
@@ -57,6 +59,7 @@ class Erasure:
         self._layout = layout
         self._settings = settings
         self._histories = histories
+        self._factors = factors
         self._editor = editor
         self._markers = markers
         self._merges = merges
@@ -102,7 +105,7 @@ class Erasure:
         retention = float(
             self._servers.one(self._layout.control.call("HGET", "description", "retention")) or 0
         )
-        horizon, changed = 0, False
+        horizon, items = 0, [NO_KEYS]
         if retention:
             scans = (self._editor.scan(Side.USER, shard) for shard in self._layout.shards)
             times = (events.time[~events.deleted] for scan in scans for events in scan)
@@ -110,12 +113,12 @@ class Erasure:
         for shard in self._layout.shards:
             # An earlier horizon may have been applied to one side only.
             if latest := max(horizon, self.horizon(shard)):
-                changed |= self._erase_before(shard, latest)
+                items.append(self._erase_before(shard, latest))
                 self._set_horizon(shard, horizon)
             self._merges.expire(shard, horizon)
-        items, _, sizes = self._histories.survey(Side.ITEM)
-        self._editor.remove_empty_items(items[sizes == 0])
-        return changed
+        counted = self._factors.stamps(None, Side.ITEM)
+        self._editor.remove_empty_items(distinct(np.concatenate([*items, counted.keys[counted.counts == 0]])))
+        return any(map(len, items))
 
     def tidy(self, shard: Shard, users: Segments) -> None:
         """Drop these users' expired deletes and sum their old repeats, which changes no pair's entry.
@@ -188,13 +191,14 @@ class Erasure:
         self._editor.purge(side, shard, keys, covered)
         return others
 
-    def _erase_before(self, shard: Shard, horizon: int) -> bool:
+    def _erase_before(self, shard: Shard, horizon: int) -> Keys:
+        """Returns the items that had older events."""
         self._set_horizon(shard, horizon)
         users, items = (
             self._editor.purge(side, shard, None, lambda events: events.time < horizon) for side in Side
         )
         self._editor.remove_empty_users(shard, users)
-        return bool(len(users) or len(items))
+        return items
 
     def _set_horizon(self, shard: Shard, horizon: int) -> None:
         """By a script, which a full Redis still runs."""

@@ -260,5 +260,14 @@ class Store:
         )
         merges = UserMerges(servers, layout, histories, pairs, writer, markers, types, impressions)
         self.erasure = Erasure(
-            servers, layout, settings, histories, pairs, markers, merges, self.rejects, impressions
+            servers,
+            layout,
+            settings,
+            histories,
+            self.factors,
+            pairs,
+            markers,
+            merges,
+            self.rejects,
+            impressions,
         )
