@@ -28,7 +28,9 @@ def retrain(rig: Rig) -> Iterator[Row]:
             peer.append(sum(timed(als.irspack_ranking, matrix, 32, als.ITERATIONS)[0] for _ in range(2)))
     ours, peak = [ran.seconds for ran in runs], max(ran.peak_bytes for ran in runs)
     against = f"irspack, two models in memory: {_with_range(peer)}"
-    yield Row("Whole `retrain`, Redis to Redis", _with_range(ours), against, median(peer) / median(ours))
+    yield Row(
+        "Whole `retrain`, Redis to Redis", _with_range(ours), against, median(peer) / median(ours), 1 / 1.5
+    )
     yield Row("Retrain memory", megabytes(peak), "limit 1,000 MB", 1e9 / peak)
     used = rig.w.redis_bytes_per_rating()
     yield Row("Redis per rating, two generations", f"{used:.1f} B", "limit 64 B", 64 / used)

@@ -10,22 +10,27 @@ from benchmarks.rig import Rig
 from benchmarks.table import Row, duration, markdown, per_second
 from stream_lfm import Recommender
 
+_EXPORT = "`export --recommendations`"
 _DASHBOARD = ("status", "timeline", "generations", "rejects", "users", "items?search=film")
 
 
-def http(rig: Rig) -> Iterator[Row | str]:
+def http(rig: Rig) -> Iterator[Row]:
     one = http_load.against_empty_endpoint(rig.w.settings)
     against = f"empty endpoint: {per_second(1 / one.peer_seconds)}"
     yield Row(one.work, per_second(1 / one.our_seconds), against, one.ratio, 0.25)
-    cells = [
-        (phase.name, f"{phase.requests:,}", str(phase.errors), duration(phase.p50), duration(phase.p99))
-        for phase in http_load.under_pressure(rig.w.settings, burst=rig.sized(200_000))
-    ]
-    yield markdown(("500 lookups/s, during", "Lookups", "Errors", "p50", "p99"), cells)
+    for phase in http_load.under_pressure(rig.w, rig.sized(200_000)):
+        ours = f"p50 {duration(phase.p50)}, p99 {duration(phase.p99)}"
+        yield Row(
+            f"500 lookups/s {phase.name}", ours, "limit 25 ms", 0.025 / phase.p99, sound=not phase.errors
+        )
 
 
-def others(rig: Rig) -> Iterator[str]:
+def others(rig: Rig) -> Iterator[Row | str]:
     small, large = (dict(_times(store)) for store in (rig.small, rig.w))
+    for name, limit in (("recommend", 0.0004), ("recommend, ten rules", 0.001)):
+        yield Row(f"Python's {name}", duration(large[name]), f"limit {duration(limit)}", limit / large[name])
+    rate = rig.w.events.shape[0] / large[_EXPORT]
+    yield Row(f"{_EXPORT}, users", per_second(rate), "10,000/s", rate / 10_000)
     yield markdown(
         ("Feature", "W / 10", "W"), [(name, *map(duration, (small[name], large[name]))) for name in small]
     )
@@ -43,7 +48,7 @@ def _times(store: RatingsDeployment) -> Iterator[tuple[str, float]]:
     commands = {
         "`status`": ["status"],
         "`export` to CSV": ["export", store.folder / "export.csv"],
-        "`export --recommendations`": ["export", store.folder / "lists.csv", "--recommendations"],
+        _EXPORT: ["export", store.folder / "lists.csv", "--recommendations"],
         "`check`": ["check"],
         "`backup`": ["backup", backup],
         "`evaluate`": ["evaluate", store.file],

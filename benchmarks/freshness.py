@@ -41,10 +41,10 @@ def run(rig: Rig) -> Iterator[Row]:
         _delays(publisher, sends, watch, lambda: time.sleep(1))  # until the worker is up
         quiet = _delays(publisher, sends, watch, lambda: time.sleep(10))
         retraining = _delays(publisher, sends, watch, lambda: _retrain(store))
-    against = f"limit 50 ms; bare Kafka round trip {_spread(bare)}"
-    yield Row(f"Produce to visible at {RATE:,}/s", _spread(quiet), against, 0.05 / quiet[1])
+    against = f"limit 20 ms; bare Kafka round trip {_spread(bare)}"
+    yield Row(f"Produce to visible at {RATE:,}/s", _spread(quiet), against, 0.02 / quiet[1])
     yield Row(
-        "Produce to visible, during a retrain", _spread(retraining), "limit 250 ms", 0.25 / retraining[1]
+        "Produce to visible, during a retrain", _spread(retraining), "limit 100 ms", 0.1 / retraining[1]
     )
 
 

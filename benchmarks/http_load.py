@@ -6,7 +6,7 @@ Both measures take the settings of a store that holds W, with users and items na
 import asyncio
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -16,10 +16,9 @@ import numpy as np
 import uvloop
 
 from benchmarks.comparison import Comparison
-from benchmarks.deployment import running
+from benchmarks.deployment import RatingsDeployment, running
 from benchmarks.http_client import Client, Result
 from stream_lfm import Recommender
-from stream_lfm.kafka.publisher import Publisher
 from stream_lfm.settings import Settings
 
 CONNECTIONS = 64
@@ -58,49 +57,28 @@ def against_empty_endpoint(settings: Settings, seconds: float = 1.0, rounds: int
     return Comparison("HTTP recommendations", ours, "empty endpoint", empty, note)
 
 
-def under_pressure(settings: Settings, rate: float = 500, burst: int = 200_000) -> Iterator[Phase]:
-    """Lookups at a steady rate: alone, during an event burst, and during a retrain. It adds to the store."""
-    paths = _lookups(settings)
-    with (
-        Recommender(settings) as lfm,
-        Publisher(settings) as publisher,
-        server(settings) as port,
-        running(settings, "consume"),
-    ):
-        status, random = lfm.status(), np.random.default_rng(0)
-        columns = random.integers((status.users, status.items, 5), size=(burst, 3)).tolist()
-        keys = [b"%d" % user for user, _, _ in columns]
-        values = [
-            b'{"user":%d,"item":%d,"rating":%d}' % (user, item, 1 + step) for user, item, step in columns
-        ]
+def under_pressure(store: RatingsDeployment, backlog: int, rate: float = 500) -> Iterator[Phase]:
+    """Lookups at a steady rate: alone, while a worker clears a backlog, and during a retrain."""
+    paths = _lookups(store.settings)
+    store.publish(store.take(backlog))
 
-        def send(count: int) -> None:
-            positions = {}
-            for start in range(0, count, 1_000):  # in pieces, so that the client's thread is not held up
-                positions |= publisher.send(
-                    keys[start : start + 1_000], values[start : start + 1_000]
-                ).positions
-            while any(lfm.store.sources.visible().get(source, 0) < end for source, end in positions.items()):
-                time.sleep(0.05)
+    def command(*arguments: str) -> None:
+        store.run(*arguments)
+        time.sleep(1)  # the server catches up
 
-        def retrain() -> None:
-            with running(settings, "retrain", "--force") as process:
-                if process.wait():
-                    raise RuntimeError("the retrain failed")
-            time.sleep(1)  # the server loads the new generation
+    async def during(port: int, work: Callable[[], None]) -> Result:
+        async with Client(port, CONNECTIONS) as client:
+            return await client.steadily(paths, rate, asyncio.create_task(asyncio.to_thread(work)))
 
-        async def during(work) -> Result:
-            async with Client(port, CONNECTIONS) as client:
-                return await client.steadily(paths, rate, asyncio.create_task(asyncio.to_thread(work)))
-
-        send(1)  # the consumer is up
-        phases = {
-            "quiet": lambda: time.sleep(3),
-            f"burst of {burst:,} events": lambda: send(burst),
-            "retrain": retrain,
-        }
+    phases = {
+        "alone": lambda: time.sleep(3),
+        f"while a worker clears {backlog:,} events": lambda: command("consume", "--drain"),
+        "during a retrain": lambda: command("retrain", "--force"),
+    }
+    store.settle()
+    with server(store.settings) as port:
         for name, work in phases.items():
-            yield Phase.of(name, uvloop.run(during(work)))
+            yield Phase.of(name, uvloop.run(during(port, work)))
 
 
 def _lookups(settings: Settings) -> list[str]:

@@ -25,7 +25,7 @@ def shuffled(rig: Rig) -> Iterator[Row]:
     best = max(peer, key=peer.get)
     against = f"implicit `partial_fit`, batches of {best:,}: {per_second(peer[best])}"
     ours = rig.backlog.rate
-    yield Row("Stream, shuffled", per_second(ours), against, ours / peer[best], 5)
+    yield Row("Stream, shuffled", per_second(ours), against, ours / peer[best], 10)
     ours = rig.w.stream(rig.w.take(rig.sized(200_000)), 10_000).rate
     yield Row("Stream, shuffled, batches of 10,000", per_second(ours), against, ours / peer[best], 2)
     ours, against = rig.thousands.rate, f"implicit `partial_fit`: {per_second(peer[1_000])}"
