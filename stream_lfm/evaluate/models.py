@@ -122,4 +122,4 @@ class SignalModel(System):
 
 
 def single_signals(live: LiveModel) -> list[System]:
-    return [SignalModel(live, name) for name, signal in SIGNALS.items() if signal.learned]
+    return [SignalModel(live, name) for name in SIGNALS if name not in ("new items", "dislikes")]

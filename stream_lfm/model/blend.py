@@ -36,7 +36,7 @@ from stream_lfm.model.tuning import counted_seeds
 
 REPLAYED = 10_000  # the latest events, or a tenth of all if that is fewer
 MOST_HELD_OUT = 0.3  # of all events, where many share the time of the cut
-LEAST_CASES, MOST_CASES = 200, 6_000
+LEAST_CASES, QUICK_CASES, MOST_CASES = 200, 2_500, 6_000
 SCORED_ITEMS = 1_000_000_000  # cases times items
 QUICK_FROM = 2_000_000  # ratings, from which the holdout takes fewer iterations and cases
 BLOCKS = 100  # times that trends are brought up to date during the replay
@@ -45,6 +45,7 @@ CANDIDATES = 192  # for each case; random items fill the rest, so that obscure o
 RIDGE = 3.0  # towards the starting weights
 AWAY_RIDGE = 100.0  # few users return after months, and they must not speak for all who are away
 FOCUS = 0.2  # a case counts as its likelihood to this power, since a list gains nothing from a hopeless one
+LEAST_SHARE = 0.03  # of the blend, below which lists that depend on order are dropped
 NEWTON_STEPS = 20
 FIXED = 1e9  # the ridge of a weight that keeps its start
 
@@ -61,7 +62,7 @@ class _Holdout(NamedTuple):
     ordered: bool  # False if the times only mark a random choice of entries as later
 
 
-class _Examples(NamedTuple):
+class Examples(NamedTuple):
     features: Floats  # by case, feature and candidate; the first candidate is the item that the user took
     situations: Floats
 
@@ -119,10 +120,11 @@ def _alternate(params: Params, alternation: Alternating, iterations: int) -> Non
         alternation.solve_items(params, ("ranking",), rough=True)
 
 
-def _replay(params: Params, holdout: _Holdout, terms: Terms) -> _Examples:
+def _replay(params: Params, holdout: _Holdout, terms: Terms) -> Examples:
     """The features of the candidates for each case in which some signal proposed the right item."""
     corpus, latest, random = holdout.corpus, holdout.latest, np.random.default_rng(0)
-    most = MOST_CASES // 2 if corpus.counts.sum() > QUICK_FROM else MOST_CASES
+    ratings = int(corpus.counts.sum())
+    most = min(max(ratings // 5_000, QUICK_CASES), MOST_CASES) if ratings > QUICK_FROM else MOST_CASES
     most = min(most, max(SCORED_ITEMS // len(corpus.item_counts), LEAST_CASES))
     cases = np.sort(random.permutation(_cases(params, latest, holdout.cut))[:most])
     users = np.unique(latest.user[cases])
@@ -131,12 +133,13 @@ def _replay(params: Params, holdout: _Holdout, terms: Terms) -> _Examples:
         histories.time[:] = holdout.cut
     spans = _spans(weights)
     features = np.zeros((len(cases), sum(map(len, weights.values())), CANDIDATES), np.float32)
-    situations = []
+    situations: list[Floats] = []
     for table, block in _tables_before(params, holdout, terms, cases):
         listable = np.flatnonzero(table.listable) if table.live_count else np.arange(table.size)
         for case in block.tolist():
-            history = history_of(histories, int(users.searchsorted(latest.user[case])))
-            user = Profile(table, *(column[: latest.place[case]] for column in history))
+            items, values, times = history_of(histories, int(users.searchsorted(latest.user[case])))
+            earlier = slice(latest.place[case])
+            user = Profile(table, items[earlier], values[earlier], times[earlier])
             # As in a lookup, the present is the time of the event before.
             now = latest.time[max(latest.time.searchsorted(latest.time[case]) - 1, 0)]
             blend = Blend(user, max(int(now - user.times[-1]), 0) if len(user.times) else 0, weights)
@@ -149,7 +152,7 @@ def _replay(params: Params, holdout: _Holdout, terms: Terms) -> _Examples:
                 for name, evidence in blend.evidence.items():
                     features[len(situations), spans[name]] = evidence.features(rows)
                 situations.append(blend.situation)
-    return _Examples(features[: len(situations)], np.array(situations))
+    return Examples(features[: len(situations)], np.array(situations))
 
 
 @kernel((int64, reads(int64), reads(int64), reads(int32), int64[::1]))
@@ -227,7 +230,7 @@ def _spans(weights: dict[str, Floats]) -> dict[str, slice]:
     return {name: slice(*span) for name, span in zip(weights, pairwise(bounds), strict=True)}
 
 
-def _fitted(params: Params, examples: _Examples) -> Params:
+def _fitted(params: Params, examples: Examples) -> Params:
     by_signal = starting_weights(params)
     spans, start = _spans(by_signal), np.vstack(list(by_signal.values())).astype(np.float64)
     ridges = np.full(start.shape, RIDGE)
@@ -245,6 +248,9 @@ def _fitted(params: Params, examples: _Examples) -> Params:
         name: float(np.einsum("cf,cfi->ci", per_case[:, span], features[:, span]).std(axis=1).mean())
         for name, span in spans.items()
     }
+    for name in ("follows", "baskets"):
+        if spreads[name] < LEAST_SHARE * sum(spreads.values()):
+            spreads[name] = weights[spans[name]] = 0
     return replace(
         params,
         blend={name: tuple(map(tuple, weights[span].tolist())) for name, span in spans.items()},
@@ -253,7 +259,7 @@ def _fitted(params: Params, examples: _Examples) -> Params:
 
 
 def fit_softmax(
-    examples: _Examples, start: NDArray[np.float64], ridges: NDArray[np.float64]
+    examples: Examples, start: NDArray[np.float64], ridges: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """The weights, by feature and situation, under which a softmax favours the first candidates most.
 

@@ -18,7 +18,7 @@ from stream_lfm.model.rows import Numbers, offsets
 MOST_TERMS = 64  # of one item
 MOST_POSTINGS = 100_000  # pairs of a term and an item that one lookup reads
 PATCHED_FROM = 20_000  # described items
-REGRESSION_RIDGE, REGRESSION_STEPS = 1.5, 12
+REGRESSION_RIDGE, REGRESSION_STEPS = 2.0, 12
 REGRESSION_ITEMS = 100_000  # those with the most entries
 HANDOVER = 2.0  # entries at which an item's own factors and those of its terms count alike
 
@@ -69,7 +69,7 @@ def terms_of(rows: Numbers, titles: Sequence[str | None], tags: Sequence[Sequenc
     kinds = np.zeros(codes.max() + 1, np.uint8)
     kinds[codes] = 1
     used = np.flatnonzero(kinds)
-    kinds[used] = [_kind_of(code) for code in used.tolist()]
+    kinds[used] = list(map(_kind_of, used.tolist()))
     room = min(len(codes), MOST_TERMS * len(texts))
     places, hashes = np.empty(room, np.int32), np.empty(room, np.int64)
     size = _split(codes, kinds, places, hashes)
@@ -300,9 +300,9 @@ def _profile(
         votes[:, column] /= max(np.sqrt(squares), 0.5)
     kept = postings = 0
     for at, term in enumerate(own):
-        if not at or own[at - 1] != term:
-            postings += term_indptr[term + 1] - term_indptr[term]
-        kept += postings <= MOST_POSTINGS
+        holders = term_indptr[term + 1] - term_indptr[term]
+        postings += holders * (not at or own[at - 1] != term)
+        kept += postings <= MOST_POSTINGS and holders <= max(len(indptr) // 2, MOST_POSTINGS // 100)
     return places[:kept], own[:kept], votes[:kept]
 
 

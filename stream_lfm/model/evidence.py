@@ -1,4 +1,4 @@
-"""The three shapes that a signal's evidence takes, and how each adds to scores and explains them.
+"""The shapes that a signal's evidence takes, and how each adds to scores and explains them.
 
 A score is `factors . query + boost`. Every shape is linear in its features' weights and adds to the query or
 to the boost, so one exact search serves any set of signals.
@@ -15,7 +15,7 @@ from stream_lfm.maths.solve import Floats
 from stream_lfm.maths.topk import search, top_n
 from stream_lfm.model.links import LISTS, Lists
 from stream_lfm.model.rows import Numbers
-from stream_lfm.model.table import ItemTable
+from stream_lfm.model.table import ItemTable, Mask
 
 
 class Evidence(Protocol):
@@ -121,30 +121,68 @@ class Votes:
         self, lists: Lists, entries: Numbers, sources: NDArray[np.int32], weights: Floats, item_count: int
     ) -> None:
         self._votes, self._entries = (*lists, sources, weights), entries
-        self._slots = np.zeros(item_count, np.int32)  # each item's place in the totals; 0 has no votes
-        self._rows, self._totals = _tally(*self._votes, self._slots)
+        self.slots = np.zeros(item_count, np.int32)  # each item's place in the totals; 0 has no votes
+        self.rows, self._totals = _tally(*self._votes, self.slots)
 
     def candidates(self, n: int, seen: Numbers) -> Numbers:
-        totals = self._totals[:, : len(self._rows)].sum(axis=0)
-        totals[self._slots[seen]] = totals[0] = -np.inf
-        return self._rows[top_n(totals, n)]
+        totals = self._totals.sum(axis=0)
+        totals[self.slots[seen]] = totals[0] = 0
+        best = totals.argpartition(max(len(totals) - n, 0))[-n:]
+        return self.rows[best[totals[best] > 0]].astype(np.int64)
 
     def features(self, rows: Numbers) -> Floats:
-        totals = self._totals[:, self._slots[rows]]
+        totals = self._totals[:, self.slots[rows]]
         return np.concatenate([totals, np.sqrt(totals)])
 
     def add_to(self, query: Floats, boost: Floats, weights: Floats) -> None:
-        _add_totals(self._rows, self._totals, weights, boost)
+        _add_totals(self.rows, self._totals, weights, boost)
 
     def explain(self, row: int, weights: Floats, parts: NDArray[np.float64]) -> None:
         """Each total's worth is shared among the entries in proportion to their votes."""
-        if slot := self._slots[row]:
+        if slot := self.slots[row]:
             totals = self._totals[:, slot]
             per_vote = weights[: len(totals)] + weights[len(totals) :] / np.sqrt(np.maximum(totals, 1e-30))
             parts += np.bincount(self._entries, _votes_for(*self._votes, row, per_vote), len(parts))
 
     def is_personal(self, seen: Numbers) -> bool:
-        return len(self._rows) - 1 > np.count_nonzero(self._slots[seen])
+        return len(self.rows) - 1 > int(np.count_nonzero(self.slots[seen]))
+
+
+class Unrated:
+    """Some features of other evidence again, for items without ratings alone, then a constant for those items.
+
+    Only the items that have votes are looked at, so a large catalogue costs no more than the votes did.
+    """
+
+    def __init__(self, live: Mask, queries: Queries, query: int, votes: Votes, total: int) -> None:
+        self._unrated, self._votes, self._parts = ~live, votes, ((queries, query), (votes, total))
+
+    def candidates(self, n: int, seen: Numbers) -> Numbers:
+        return np.empty(0, np.int64)
+
+    def features(self, rows: Numbers) -> Floats:
+        features, unrated = np.zeros((3, len(rows)), np.float32), self._unrated[rows]
+        chosen = np.flatnonzero(unrated & (self._votes.slots[rows] > 0))
+        features[:2, chosen] = [evidence.features(rows[chosen])[at] for evidence, at in self._parts]
+        features[2] = unrated
+        return features
+
+    def add_to(self, query: Floats, boost: Floats, weights: Floats) -> None:
+        rows = self._votes.rows[1:]
+        rows = rows[self._unrated[rows]]
+        boost[rows] += weights[:2] @ self.features(rows)[:2]
+        boost += weights[2] * self._unrated
+
+    def explain(self, row: int, weights: Floats, parts: NDArray[np.float64]) -> None:
+        parts[-1] += weights[2] * self._unrated[row]
+        if self._unrated[row] and self._votes.slots[row]:
+            for (evidence, at), weight in zip(self._parts, weights, strict=False):
+                own = np.zeros(len(evidence.features(np.array([row]))), np.float32)
+                own[at] = weight
+                evidence.explain(row, own, parts)
+
+    def is_personal(self, seen: Numbers) -> bool:
+        return False
 
 
 _VOTES = (*LISTS, reads(int32), reads(float32, 2, "A"))

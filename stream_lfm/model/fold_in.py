@@ -50,7 +50,7 @@ def objective_of(params: Params, head: HeadName) -> tuple[Head, slice]:
 class Core(NamedTuple):
     """The rows of one side that the other side is solved against. Those of several blocks add up."""
 
-    gram: NDArray[np.float64]  # Y'Y
+    gram: NDArray[np.floating]  # Y'Y
     size: int
 
     @classmethod

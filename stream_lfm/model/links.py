@@ -3,6 +3,7 @@
 A few dozen factors cannot hold "this track follows that one" for thousands of items, and these counts can.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from numba import boolean, float32, int32, int64
 from numpy.typing import NDArray
 
 from stream_lfm.maths import heap
-from stream_lfm.maths.jit import kernel, reads
+from stream_lfm.maths.jit import kernel, reads, subroutine
 from stream_lfm.maths.parallel import run_chunks, split_rows
 from stream_lfm.maths.solve import Floats
 from stream_lfm.model.fold_in import vote_weights
@@ -21,8 +22,11 @@ LONGEST, SHORTEST = 100, 10  # links for each item
 MOST_LINKS = 10_000_000  # of one kind; a large catalogue gets shorter lists
 FOLLOW_REACH = 10  # entries
 NEIGHBOUR_REACH = 500
-MOST_PAIRS = 200_000_000  # counted for one kind of list
+MOST_PAIRS = 100_000_000  # counted for one kind of list
 VISIT = 3_600_000_000  # microseconds between two entries that count as made together
+SHRINKAGE = 3  # entries added to each item's, so that a rare item's links are weak
+
+Scales = NDArray[np.floating]
 LISTS = reads(int64), reads(int32), reads(float32, 2)  # the type of `Lists` in a kernel
 
 
@@ -48,50 +52,53 @@ class Lists(NamedTuple):
         return Lists(rows.indptr, rows.other, rows.value[:, None])
 
 
-def count_links(params: Params, sample: Rows, item_count: int, until: int = NEVER) -> dict[str, Lists]:
-    """Each kind of list, from these users' liked entries up to a time."""
+def count_links(
+    params: Params, sample: Rows, item_count: int, until: int = NEVER, kinds: Collection[str] | None = None
+) -> dict[str, Lists]:
+    """These kinds of list, or all, from some users' liked entries up to a time."""
     liked = vote_weights(params, sample.value, sample.time) * (sample.time <= until)
-    counter = _PairCounter(sample._replace(value=liked), item_count)
-    lengths = np.diff(sample.indptr)
-    totals = np.bincount(sample.other, liked, item_count)
-    everyone, plain = np.ones(len(lengths), np.float32), np.ones(item_count, np.float32)
+    counter = _PairCounter(params, sample._replace(value=liked), item_count)
+    return {kind: count(counter) for kind, count in KINDS.items() if kinds is None or kind in kinds}
 
-    # The columns are the direct successor, anything soon after, and anything shortly before.
+
+def _follows(counter: "_PairCounter") -> Lists:
+    """The columns are the direct successor, anything soon after, anything shortly before, and a root."""
     distance = np.arange(-FOLLOW_REACH, FOLLOW_REACH + 1)
     nearness = 1 / np.maximum(np.abs(distance), 1)
     by_distance = np.stack([distance == 1, (distance > 0) * nearness, (distance < 0) * nearness], axis=1)
-    follows = counter.count(by_distance, everyone, plain, ties=params.timeline.fine)
-    shares = follows.values * _of_sources(follows, (totals + 3) ** -0.75)
-    # The fourth adds up roots, so that an item on which several of a user's items agree wins.
-    shares = np.column_stack([shares, np.sqrt(shares[:, 1] + shares[:, 2] / 2) / 4])
-
-    # Cosines of the items' columns, in which a user with a long history counts for less.
-    weights = np.maximum(lengths, 1, dtype=np.float32) ** np.float32(-0.5)
-    norms = np.bincount(sample.other, liked**2 * weights[owners(sample)], item_count)
-    scales = ((norms + params.usual_history**-0.5) ** -0.5).astype(np.float32)
-    reach = NEIGHBOUR_REACH
-    while reach > FOLLOW_REACH and lengths @ np.minimum(lengths, 2 * reach) > MOST_PAIRS:
-        reach = reach * 3 // 4
-    neighbours = counter.count(np.ones((2 * reach + 1, 1)), weights, scales)
-    cosines = neighbours.values * _of_sources(neighbours, scales)
-    visits = counter.count(
-        np.ones((2 * reach + 1, 1)), everyone, ((totals + 3) ** -0.25).astype(np.float32), VISIT
-    )
-    together = visits.values * _of_sources(visits, (totals + 3) ** -0.75)
-    return {
-        "follows": follows._replace(values=shares),
-        "neighbours": neighbours._replace(values=cosines),
-        "baskets": visits._replace(values=together),
-    }
+    lists = counter.count(by_distance, counter.totals**-0.75, ties=counter.params.timeline.fine)
+    # Roots add up to most for an item on which several of a user's items agree.
+    roots = np.sqrt(lists.values[:, 1] + lists.values[:, 2] / 2) / 4
+    return lists._replace(values=np.column_stack([lists.values, roots]))
 
 
-def _of_sources(lists: Lists, values: NDArray[np.floating]) -> Floats:
-    return values.astype(np.float32).repeat(np.diff(lists.indptr))[:, None]
+def _baskets(counter: "_PairCounter") -> Lists:
+    """Pairs made in one visit, as a share of the first item's entries, less so if the second is popular."""
+    return counter.count(counter.anywhere, counter.totals**-0.75, counter.totals**-0.25, within=VISIT)
+
+
+def _neighbours(counter: "_PairCounter") -> Lists:
+    """Cosines of the items' columns, in which a user with a long history counts for less."""
+    sample = counter.sample
+    weights = np.maximum(np.diff(sample.indptr), 1) ** -0.5
+    norms = np.bincount(sample.other, sample.value**2 * weights[owners(sample)], len(counter.totals))
+    scales = (norms + counter.params.usual_history**-0.5) ** -0.5
+    return counter.count(counter.anywhere, scales, scales, weights)
+
+
+KINDS = {"follows": _follows, "baskets": _baskets, "neighbours": _neighbours}
 
 
 class _PairCounter:
-    def __init__(self, sample: Rows, item_count: int) -> None:
-        self._sample = tuple(map(np.ascontiguousarray, sample))
+    """Counts pairs of entries in a sample whose values say how far each entry was liked."""
+
+    def __init__(self, params: Params, sample: Rows, item_count: int) -> None:
+        self.params, self.sample = params, sample
+        self.totals = np.bincount(sample.other, sample.value, item_count) + SHRINKAGE
+        lengths, reach = np.diff(sample.indptr), NEIGHBOUR_REACH
+        while reach > FOLLOW_REACH and lengths @ np.minimum(lengths, 2 * reach) > MOST_PAIRS:
+            reach = reach * 3 // 4
+        self.anywhere = np.ones((2 * reach + 1, 1))  # as far as the work allows
         # Carrying each entry's place in the time column gives every item's occurrences.
         self._by_item = transpose(sample._replace(time=np.arange(len(sample.time))), item_count)
         used = int(np.count_nonzero(np.diff(self._by_item.indptr)))
@@ -99,16 +106,26 @@ class _PairCounter:
 
     def count(
         self,
-        by_distance: NDArray[np.floating],
-        user_weights: Floats,
-        item_scales: Floats,
+        by_distance: Scales,
+        own_scales: Scales,
+        partner_scales: Scales | None = None,
+        user_weights: Scales | None = None,
         within: int = NEVER,
         ties: bool = True,
     ) -> Lists:
-        """Each item's best partners: the entries near its own in users' histories, weighted by distance."""
-        by_item, by_distance = self._by_item, by_distance.astype(np.float32)
-        pairs = (*self._sample, by_item.indptr, by_item.other, by_item.time)
-        rules = (by_distance, by_distance.sum(axis=1), user_weights, item_scales, within, ties, self._longest)
+        """Each item's best partners: the entries near its own in users' histories, weighted by distance.
+
+        Pairs further apart in time than `within` do not count, nor those of one instant without `ties`.
+        """
+        by_item, users = self._by_item, len(self.sample.indptr) - 1
+        pairs = (*map(np.ascontiguousarray, self.sample), by_item.indptr, by_item.other, by_item.time)
+        weights = (
+            by_distance,
+            by_distance.sum(axis=1),
+            np.ones(users) if user_weights is None else user_weights,
+            np.ones(len(own_scales)) if partner_scales is None else partner_scales,
+        )
+        rules = (*(one.astype(np.float32) for one in weights), within, ties, self._longest)
 
         def count(start: int, stop: int) -> tuple[NDArray[np.int64], NDArray[np.int32], Floats]:
             room = (by_item.indptr[stop] - by_item.indptr[start]) * len(by_distance)
@@ -120,7 +137,31 @@ class _PairCounter:
 
         parts = run_chunks(count, split_rows(by_item.indptr, 50 + len(by_distance), 100))
         lengths, items, values = map(np.concatenate, zip(*parts, strict=True))
+        values *= own_scales.astype(np.float32).repeat(lengths)[:, None]
         return Lists(offsets(lengths), items, values)
+
+
+@subroutine
+def _spans(
+    indptr: NDArray[np.int64],
+    times: NDArray[np.int64],
+    user: int,
+    place: int,
+    reach: int,
+    within: int,
+    ties: bool,
+) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The entries before and after one of a user's that are near enough to it."""
+    low, high, when = max(indptr[user], place - reach), min(indptr[user + 1], place + reach + 1), times[place]
+    before, after = place, place + 1
+    if within < NEVER:
+        high = low + np.searchsorted(times[low:high], when + within, "right")
+        low += np.searchsorted(times[low:high], when - within)
+    while not ties and before > low and times[before - 1] == when:
+        before -= 1
+    while not ties and after < high and times[after] == when:
+        after += 1
+    return (low, before), (after, high)
 
 
 @kernel(
@@ -160,40 +201,43 @@ def _count_pairs(
     size = 0
     for item in range(start, stop):
         found, first = 0, size
-        # The first pass finds the best partners, and the second splits their totals into columns.
-        for splitting in range(2 if columns > 1 else 1):
-            for occurrence in range(item_indptr[item], item_indptr[item + 1]):
-                user, place = users[occurrence], places[occurrence]
-                weight = user_weights[user] * liked[place]
-                for entry in range(
-                    max(indptr[user], place - reach), min(indptr[user + 1], place + reach + 1)
-                ):
-                    gap, both = abs(times[entry] - times[place]), weight * liked[entry]
-                    if entry == place or both <= 0 or gap > within or not (gap or ties):
-                        continue
-                    partner, step = np.uint32(other[entry]), np.uint64(entry - place + reach)
-                    if not splitting:
-                        touched[found] = partner
-                        found += totals[partner] == 0
-                        totals[partner] += both * distance_totals[step]
-                    elif slots[partner]:
+        begin, end = item_indptr[item], item_indptr[item + 1]
+        for occurrence in range(begin, end):
+            user, place = users[occurrence], places[occurrence]
+            weight = user_weights[user] * liked[place]
+            for low, high in _spans(indptr, times, user, place, reach if weight > 0 else 0, within, ties):
+                partners, likes = other[low:high], liked[low:high]
+                nearness = distance_totals[low - place + reach :]
+                for at in range(high - low):
+                    partner, gain = np.uint32(partners[at]), weight * likes[at] * nearness[at]
+                    touched[np.uint64(found)] = partner
+                    found += (totals[partner] == 0) & (gain > 0)
+                    totals[partner] += gain
+
+        kept = min(found, longest)
+        best[:kept], scores[:kept] = 0, -np.inf
+        for rival in touched[:found]:
+            score = totals[rival] * item_scales[rival]
+            if score > scores[0]:
+                heap.replace_worst(best, scores, kept, rival, score, no_keys)
+        for chosen in best[:kept]:
+            items[size], slots[chosen], values[size, 0] = chosen, size + 1, totals[chosen] * (columns == 1)
+            size += 1
+        for rival in touched[:found]:
+            totals[rival] = 0
+
+        # A second pass splits the best partners' totals into columns.
+        for occurrence in range(begin, end if columns > 1 else begin):
+            user, place = users[occurrence], places[occurrence]
+            weight = user_weights[user] * liked[place]
+            for low, high in _spans(indptr, times, user, place, reach if weight > 0 else 0, within, ties):
+                for entry in range(low, high):
+                    slot = slots[np.uint32(other[entry])]
+                    if slot:
                         for column in range(columns):
-                            values[slots[partner] - 1, column] += both * by_distance[step, column]
-            if splitting:
-                break
-            kept = min(found, longest)
-            best[:kept], scores[:kept] = 0, -np.inf
-            for at in range(found):
-                score = totals[touched[at]] * item_scales[touched[at]]
-                if score > scores[0]:
-                    heap.replace_worst(best, scores, kept, touched[at], score, no_keys)
-            for at in range(kept):
-                items[size], slots[best[at]] = best[at], size + 1
-                if columns == 1:
-                    values[size, 0] = totals[best[at]]
-                size += 1
-            for at in range(found):
-                totals[touched[at]] = 0
+                            values[slot - 1, column] += (
+                                weight * liked[entry] * by_distance[entry - place + reach, column]
+                            )
         for link in range(first, size):
             slots[items[link]] = 0
             for column in range(columns):

@@ -13,7 +13,7 @@ from stream_lfm.maths.jit import kernel, reads
 from stream_lfm.maths.problem import ENTRIES, TABLE, TargetMap, target_of
 from stream_lfm.maths.solve import Floats
 from stream_lfm.model import fold_in
-from stream_lfm.model.evidence import Evidence, ItemFeatures, Queries, Votes
+from stream_lfm.model.evidence import Evidence, ItemFeatures, Queries, Unrated, Votes
 from stream_lfm.model.fold_in import TrainingSide, instant_start, vote_weights
 from stream_lfm.model.params import Params
 from stream_lfm.model.rows import Numbers, Rows
@@ -27,7 +27,7 @@ FAINT = 1e-3  # scores shorter than this are noise, and are not scaled up in ful
 
 # An entry's weight by its age in the user's own events: for the latest few, the recent ones, and all.
 _AGES = np.arange(MAX_HISTORY)[:, None]
-_DECAYS = np.hstack([0.5 ** np.minimum(_AGES, 60), (1 + _AGES) ** -0.7, (1 + _AGES) ** -0.2])
+_DECAYS = np.hstack([0.35 ** np.minimum(_AGES, 40), (1 + _AGES) ** -0.7, (1 + _AGES) ** -0.2])
 _DECAY_SUMS = np.vstack([np.zeros(3), _DECAYS[::-1].cumsum(axis=0)])[::-1].copy()  # from each age on
 LATEST_AND_RECENT, LATEST_AND_ALL, RECENT_AND_ALL = slice(0, 2), slice(0, 3, 2), slice(1, 3)
 
@@ -44,6 +44,7 @@ class Profile:
         self.side = TrainingSide.of_users(self.params, history, table.counts)
         self.liked = vote_weights(self.params, self.values, self.times)
         self.decays = _decayed(self.times, self.params.timeline.fine, self.liked, _DECAY_SUMS)
+        self.evidence: dict[str, Evidence] = {}  # of the signals so far
 
     def first_of(self, reach: int) -> int:
         """Where the latest so many entries begin."""
@@ -108,6 +109,14 @@ def content(user: Profile) -> Evidence | None:
     return Votes(index.by_term, entries + first, terms, weights, user.table.size)
 
 
+def new_items(user: Profile) -> Evidence | None:
+    """The long-term factors and content again for items without ratings, which have no links to speak for them."""
+    queries, votes, table = user.evidence.get("factors"), user.evidence.get("content"), user.table
+    if table.live_count < table.size and isinstance(queries, Queries) and isinstance(votes, Votes):
+        return Unrated(table.live, queries, 2, votes, 1)
+    return None
+
+
 def dislikes(user: Profile) -> Evidence | None:
     """The neighbours of what the user disliked. Without it, a disliked film's sequels come up as popular."""
     if not user.params.explicit:
@@ -133,25 +142,31 @@ SIGNALS = {
     "baskets": Signal(baskets, (0.5, 0, 0.5, 0), away=(0, 0, 0, 0)),
     "neighbours": Signal(neighbours, (0, 0, 2.5, 0), away=(0, 0, 0, 1.5)),
     "content": Signal(content, (0.5, 0.5, 1, 1.5), away=(0, 4, 0, 0.5)),
+    "new items": Signal(new_items, (8, 12, -6)),
     "dislikes": Signal(dislikes, (-4, 0, 0, 0), learned=False),
 }
 
 Weights = dict[str, Floats]  # of each signal, by feature and situation
 
-# A feature's weight is a sum of five, each times how far the user is in that situation.
-PRESENT, ACTIVE, SHORT, AWAY, UNKNOWN = SITUATIONS = range(5)
+# A feature's weight is a sum of six, each times how far the user is in that situation.
+PRESENT, ACTIVE, SHORT, NICHE, AWAY, UNKNOWN = SITUATIONS = range(6)
+_UNKNOWN_USER = np.eye(len(SITUATIONS), dtype=np.float32)[UNKNOWN]
 SHORT_HISTORY = 5  # entries
+MAINSTREAM = 1.5
 HOUR = 3_600e6
 AWAY_HALF_LIFE = 60 * 24 * HOUR
 USUAL_TRENDING_WEIGHT = 0.3  # the setting that gives the trend its starting weights
 
 
-def situation(length: int, idle: float) -> Floats:
-    """Of a user with so many entries, the last so many microseconds ago."""
-    if not length:
-        return np.array([0, 0, 0, 0, 1], np.float32)
-    present, short = 0.5 ** (idle / AWAY_HALF_LIFE), SHORT_HISTORY / (SHORT_HISTORY + length)
-    return np.array([present, HOUR / (HOUR + idle), short, 1 - present, 0], np.float32)
+def situation(user: Profile, idle: float) -> Floats:
+    """Of a known user whose last entry was so many microseconds ago."""
+    present, short = 0.5 ** (idle / AWAY_HALF_LIFE), SHORT_HISTORY / (SHORT_HISTORY + len(user.items))
+    trends, recent = user.table.trends, user.decays[:, 1]
+    # From 0 for a user of the most popular items to 1 for a user of items that nobody else has.
+    niche = 1 - float(trends.features[-1][user.items] @ recent) / (trends.highest * float(recent.sum()) or 1)
+    # The popular items that suit a new user suit only one who began with popular items.
+    short *= min(MAINSTREAM * (1 - niche), 1) ** 2
+    return np.array([present, HOUR / (HOUR + idle), short, present * niche, 1 - present, 0], np.float32)
 
 
 def weights_of(params: Params) -> Weights:
@@ -175,6 +190,7 @@ def starting_weights(params: Params) -> Weights:
             weights[name][:, PRESENT], weights[name][:, AWAY] = signal.start, signal.away or signal.start
         else:  # a fixed weight must not outweigh all that a long history has taught
             weights[name][:, SHORT] = signal.start
+    weights["trend"][:, NICHE] = -weights["trend"][:, PRESENT]
     if params.trending_weight is not None:
         weights["trend"] *= params.trending_weight / USUAL_TRENDING_WEIGHT
     weights["trend"][0, UNKNOWN] = 1
@@ -186,10 +202,12 @@ class Blend:
 
     def __init__(self, user: Profile, idle: int, weights: Weights) -> None:
         self._table = user.table
-        found = ((name, SIGNALS[name].evidence(user)) for name in weights)
-        self.evidence = {name: evidence for name, evidence in found if evidence is not None}
+        self.evidence = user.evidence
+        for name in weights:
+            if evidence := SIGNALS[name].evidence(user):
+                self.evidence[name] = evidence
         self.informed = any(evidence.is_personal(user.items) for evidence in self.evidence.values())
-        self.situation = situation(len(user.items) if self.informed else 0, idle)
+        self.situation = situation(user, idle) if self.informed else _UNKNOWN_USER
         self.weights = {name: weights[name] @ self.situation for name in self.evidence}
         self._totals: tuple[Floats, Floats] | None = None
 

@@ -93,7 +93,7 @@ def likeness(table: ItemTable, rows: Numbers) -> Floats:
 def _confidence(counts: Floats) -> Floats:
     """One user's items all point one way, so a single entry says nothing about an item."""
     shared = np.maximum(counts - 1, 0)
-    return shared / (shared + np.float32(DOUBT))
+    return np.divide(shared, shared + DOUBT, dtype=np.float32)
 
 
 def taste_vectors(table: ItemTable, user_rows: Floats) -> Floats:

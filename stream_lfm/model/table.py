@@ -12,7 +12,7 @@ from stream_lfm.maths.sketch import Sketch
 from stream_lfm.maths.solve import Floats, aligned_zeros, gram_of
 from stream_lfm.model.content import NO_TERMS, ContentIndex, TermFactors, Terms, terms_of
 from stream_lfm.model.fold_in import Core, seeded_rows
-from stream_lfm.model.links import Lists, count_links
+from stream_lfm.model.links import KINDS, Lists, count_links
 from stream_lfm.model.params import COUNT, Params
 from stream_lfm.model.rows import NEVER, Numbers, Rows
 from stream_lfm.model.trending import PRIOR_LENGTH, Trends, trends_of
@@ -252,5 +252,7 @@ def associated(params: Params, rows: Floats, sample: Rows, terms: Terms, until: 
     table = ItemTable(params, rows)
     table.put_terms(np.arange(len(rows)), terms)
     term_factors = table.content.regress(rows[:, params.ranking], table.counts) if table.content else None
-    table.associate(Associations(count_links(params, sample, len(rows), until), term_factors))
+    # A kind of list that the blend has no use for would only slow each lookup. Similar items need neighbours.
+    kinds = [kind for kind in KINDS if kind == "neighbours" or params.signal_shares.get(kind, 1) > 0]
+    table.associate(Associations(count_links(params, sample, len(rows), until, kinds), term_factors))
     return table

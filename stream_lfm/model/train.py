@@ -22,8 +22,8 @@ from stream_lfm.settings.model import ModelSettings
 
 DEFAULT_FACTORS = 32
 DEFAULT_ITERATIONS = 10
-# Links are counted from the most recently active users: a fifth of all entries, within these bounds.
-LEAST_LINKED, MOST_LINKED = 2_000_000, 30_000_000
+# Links are counted from the most recently active users: a sixth of all entries, within these bounds.
+LEAST_LINKED, MOST_LINKED = 1_500_000, 30_000_000
 LONGEST_LINKED = 50_000  # entries of one user; a longer history is a bot's
 
 Solver = TypeVar("Solver", bound=Alternating)
@@ -73,7 +73,7 @@ def train_corpus(
     now, last_times = wall_clock(), corpus.last_times[corpus.counts > 0]
     latest = corpus.latest(LATEST_EVENTS, now if 2 * np.sum(last_times <= now) > len(last_times) else NEVER)
     params = replace(describe(corpus, feedback, settings), timeline=timeline_of(latest.time))
-    params = tune(params, corpus, settings.regularisation)
+    params = tune(params, corpus, settings)
 
     alternation = corpus.alternation(params, starting_rows(params, corpus.item_counts, previous))
     heads, history, iterations = heads_of(params), [], settings.iterations or DEFAULT_ITERATIONS
@@ -137,4 +137,4 @@ def _linked_users(corpus: Corpus) -> NDArray[np.int64]:
     counts = corpus.counts
     users = np.flatnonzero((counts > 1) & (counts <= LONGEST_LINKED))
     users = users[np.argsort(-corpus.last_times[users], kind="stable")]
-    return np.sort(users[np.cumsum(counts[users]) <= np.clip(counts.sum() // 5, LEAST_LINKED, MOST_LINKED)])
+    return np.sort(users[np.cumsum(counts[users]) <= np.clip(counts.sum() // 6, LEAST_LINKED, MOST_LINKED)])

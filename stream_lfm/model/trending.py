@@ -41,7 +41,8 @@ AHEAD_LEVEL = 0.1  # what an event dated later than that counts, as its real age
 MOST_AHEAD = 27 * 3_600_000_000  # no time zone explains more, so later times are taken as simulated
 ESTABLISHED = 10  # entries that make an account count in full, or a usual history's if that is shorter
 CORROBORATION = 1.5  # an item may have this many times the events that its established users suggest
-CROWD = 600.0  # new accounts on one item, from which they are believed without such support
+BENEFIT_OF_DOUBT = 0.3  # events
+CROWD = 400.0  # new accounts on one item, from which they are believed without such support
 POPULARITY_SHARE = 0.5
 PRIOR_LENGTH = 10.0  # like that of the personal scores from the factors
 
@@ -53,6 +54,7 @@ class Trends(NamedTuple):
     popularity: Floats  # the all-time count
     # By feature and item: the prior, then the logarithms of the fast, medium, slow and all-time counts.
     features: Floats
+    highest: float  # of the last feature
     clock: int  # the present, in microseconds since 1970
 
 
@@ -193,7 +195,13 @@ def trends_of(timeline: Timeline, rows: Floats, size: int) -> Trends:
     features[0] = PRIOR_LENGTH * _unit(_unit(trend) + POPULARITY_SHARE * _unit(popularity))
     features[1:] += 1
     np.log(features[1:], out=features[1:])
-    return Trends(trend, popularity, features, timeline.clock + int(now * timeline.pace))
+    return Trends(
+        trend,
+        popularity,
+        features,
+        float(features[4].max(initial=0)),
+        timeline.clock + int(now * timeline.pace),
+    )
 
 
 @kernel((TABLE, float64, float32[:, ::1]), uses=(layout,))
@@ -254,8 +262,10 @@ def _credible(count: float, unproven: float, usually_proven: float) -> float:
     Accounts cost nothing to make, so established users must support the count about as they do other items'.
     Where nearly everyone is new, that asks for nothing.
     """
-    supported = (CORROBORATION * max(count - unproven, 0.0) + 1) / max(usually_proven, 1e-9)
-    return min(supported / max(count, 1e-9) + (count / (count + CROWD)) ** 2, 1.0)
+    proven, count = max(count - unproven, 0.0), max(count, 1e-9)
+    supported = (CORROBORATION * proven + BENEFIT_OF_DOUBT) / max(usually_proven, 1e-9)
+    # The further a count outruns its support, the less of it is believed.
+    return min(max(proven / count, (supported / count) ** 2) + (count / (count + CROWD)) ** 3, 1.0)
 
 
 def _unit(scores: Floats) -> Floats:

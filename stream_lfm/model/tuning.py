@@ -1,7 +1,7 @@
 """Chooses the regularisation and the number of factors by holding out ratings from a sample of users."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from stream_lfm.model.fold_in import HeadName, predict_pairs, seeded_rows
 from stream_lfm.model.metrics import TOP, is_relevant, ndcg, standard_errors
 from stream_lfm.model.params import COUNT, Params
 from stream_lfm.model.rows import Rows, history_of, keep_entries, other_counts, owners
+from stream_lfm.settings.model import ModelSettings
 
 LEAST_RATINGS = 5_000
 SAMPLE_RATINGS = 200_000
@@ -22,7 +23,10 @@ SAMPLE_USERS = 20_000
 RANKED_USERS = 2_000
 HELD_OUT = 0.15
 ITERATIONS = 4
+LEAST_TRIED = 100  # held-out users or ratings
 STEP, MOST_STEPS = 2.0, 3
+MOST_RANKING_DOUBLINGS = 2  # more could leave no factor alive
+WORTH_DOUBLING = 1.1  # times the nDCG: twice the factors make every event and lookup cost more
 RELIEF_EXPONENT, MOST_RELIEF = 0.15, 0.5
 CONVINCING = 2.0  # standard errors
 STRONGEST = 1.5  # of the standard ranking strengths
@@ -30,20 +34,25 @@ RIDGE_SHARE = 0.5  # of the weakest factor's singular value, at the standard str
 SPECTRUM_RANK = 32
 
 
-def tune(params: Params, corpus: Corpus, fixed: float | None) -> Params:
-    """The parameters with both strengths set: `fixed` times the standard ones, or the best that are found."""
+def tune(params: Params, corpus: Corpus, settings: ModelSettings) -> Params:
+    """The parameters with both strengths and the number of factors: as set, or the best that are found."""
     ranking, rating = standard_strengths(corpus.counts, corpus.item_counts)
-    ranking_multiple = rating_multiple = fixed or 1.0
-    if fixed is None and len((sample := _sample_users(corpus)).value) >= LEAST_RATINGS:
+    ranking_multiple = rating_multiple = settings.regularisation or 1.0
+    factors, sample = params.factors, _sample_users(corpus)
+    if len(sample.value) >= LEAST_RATINGS and not (settings.regularisation and settings.factors):
         trial = _Trial(params, sample)
-        ranking_multiple = _climb(trial.ranking_gains, 2)
-        if params.explicit:
+        if not settings.regularisation:
+            ranking_multiple = _climb(trial.ranking_gains, MOST_RANKING_DOUBLINGS)
+        if not settings.regularisation and params.explicit:
             # Items have fewer ratings in the sample than in the whole, so it asks for too much ridge.
             relief = max(MOST_RELIEF, (len(sample.value) / corpus.counts.sum()) ** RELIEF_EXPONENT)
             rating_multiple = float(relief) * _climb(trial.rating_gains, MOST_STEPS)
-    return replace(
-        params, ranking_strength=ranking * ranking_multiple, rating_strength=rating * rating_multiple
-    )
+        if not settings.factors and len(gains := trial.ranking_gains(ranking_multiple)) >= LEAST_TRIED:
+            wider = _Trial(replace(params, factors=2 * factors), sample).ranking_gains(ranking_multiple)
+            if standard_errors(wider - gains) >= CONVINCING and wider.sum() >= WORTH_DOUBLING * gains.sum():
+                factors *= 2
+    strengths = {"ranking_strength": ranking * ranking_multiple, "rating_strength": rating * rating_multiple}
+    return replace(params, factors=factors, **strengths)
 
 
 def standard_strengths(user_counts: NDArray[np.int64], item_counts: NDArray[np.int64]) -> tuple[float, float]:
@@ -83,10 +92,10 @@ def _sample_users(corpus: Corpus) -> Rows:
     return sample._replace(other=np.unique(sample.other, return_inverse=True)[1].astype(np.int32))
 
 
-def _climb(gains_of: Callable[[float], NDArray[np.floating[Any]]], most_doublings: int) -> float:
+def _climb(gains_of: Callable[[float], NDArray[np.floating]], most_doublings: int) -> float:
     """Halve or double the multiple for as long as that is convincingly better."""
     best, gains = 1.0, gains_of(1.0)
-    if len(gains) < 100:
+    if len(gains) < LEAST_TRIED:
         return best
     for step, most in ((STEP, most_doublings), (1 / STEP, MOST_STEPS)):
         for _ in range(most):
@@ -112,8 +121,9 @@ class _Trial:
         self.start = counted_seeds(params, item_counts)
         self.alternation = Alternation(params, kept, self.start.copy())
         self.strengths = standard_strengths(np.diff(kept.indptr), item_counts)
+        self.ranking_gains = functools.cache(self._ranking_gains)
 
-    def ranking_gains(self, multiple: float) -> NDArray[np.floating[Any]]:
+    def _ranking_gains(self, multiple: float) -> NDArray[np.floating]:
         fitted, columns = self._fit("ranking", multiple), self.params.ranking
         known, factors = fitted.users.rows, fitted.item_rows[:, columns]
         users = np.flatnonzero(np.diff(self.relevant.indptr) * np.diff(known.indptr))[:RANKED_USERS]
@@ -125,7 +135,7 @@ class _Trial:
             gains.append(ndcg(listed, history_of(self.relevant, user)[0]))
         return np.array(gains)
 
-    def rating_gains(self, multiple: float) -> NDArray[np.floating[Any]]:
+    def rating_gains(self, multiple: float) -> NDArray[np.floating]:
         fitted, params = self._fit("rating", multiple), self.params
         predicted = predict_pairs(
             params, fitted.user_rows[owners(self.held)], fitted.item_rows[self.held.other]

@@ -100,7 +100,7 @@ def _scores(
     """Each user's mean squared error and nDCG. The `judge` says what is relevant and what is a wild value."""
     errors, gains = [], []
     low, high = judge.mean + judge.scale * np.array(judge.values.limits)
-    for user in np.flatnonzero(np.diff(later.indptr)):
+    for user in np.flatnonzero(np.diff(later.indptr)).tolist():
         items, values, times = history_of(known, user)
         scorer = UserScorer(table, items, values, times)
         wanted, ratings, _ = history_of(later, user)

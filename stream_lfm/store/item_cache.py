@@ -18,6 +18,8 @@ from stream_lfm.store.layout import Keys, Side
 from stream_lfm.store.merge import Entries
 from stream_lfm.store.store import Store
 
+_PIECES_PER_PUT = 50
+
 
 def as_rows(entries: Entries, numbers: NDArray[np.int32]) -> Rows:
     """Entries for the model, given the row number of each one's other side."""
@@ -64,7 +66,8 @@ class ItemFactorCache:
         self.index.add(np.sort(np.concatenate([NO_KEYS, *(rows.keys for rows in pieces)])))
         self.table.grow(len(self.index))
         while pieces:
-            self.put(pieces.pop())
+            run, pieces[-_PIECES_PER_PUT:] = pieces[-_PIECES_PER_PUT:], []
+            self.put(FactorRows(*map(np.concatenate, zip(*run, strict=True))))
         if serving:
             self.table.associate(self.read_associations())
 

@@ -46,13 +46,26 @@ def test_the_order_of_an_items_entries_does_not_matter():
     np.testing.assert_allclose(first, second, atol=1e-5)
 
 
-def test_a_new_user_rating_a_new_item_does_not_stay_at_zero():
+def test_a_new_user_rating_new_items_does_not_stay_at_zero():
     model = model_of(log_of([(0, 0, 5)]))
-    model.table.reserve(np.array([1]), np.array([12345]))
-    entry = Rows(np.array([0, 1]), np.array([1], np.int32), np.array([5], np.float32), np.array([START]))
-    user = solve_users(model.table, entry)
-    item = solve_items(model.params, entry._replace(other=np.array([0], np.int32)), user, 2)
-    assert user[0, model.params.ranking] @ item[0, model.params.ranking] > 0
+    model.table.reserve(np.array([1, 2]), np.array([12345, 678]))
+    entries = Rows(np.array([0, 2]), np.array([1, 2], np.int32), np.full(2, 5, np.float32), np.full(2, START))
+    user = solve_users(model.table, entries)
+    items = solve_items(model.params, transpose(entries, 3), user, 2)
+    assert (items[1:, model.params.ranking] @ user[0, model.params.ranking] > 0).all()
+
+
+@pytest.mark.parametrize("feedback", ["ratings", "implicit"])
+def test_rows_with_one_entry_move_no_ranking_factors(feedback):
+    log = grouped_log()
+    events = list(zip(log.user, log.item, log.value, strict=True))
+    model = model_of(log_of([*events, (0, 120, 5), (200, 0, 5)]), feedback)
+    users, by_item = solve_users(model.table, model.rows), transpose(model.rows, 121)
+    items = solve_items(model.params, by_item, users, 201)
+    assert_matches(model.params, users[0], solve_user(model.table, *history_of(model.rows, 0)[:2]))
+    raters, values, _ = history_of(by_item, 0)
+    assert_matches(model.params, items[0], solve_item(model.params, users[raters], values, 201))
+    assert (model.table.core.size, model.params.core_users) == (120, 200 / 201)
 
 
 def test_unknown_ids_get_the_mean():

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from stream_lfm.model import scorer as taste_module
+from stream_lfm.model import signals
 from stream_lfm.model.rows import history_of
 from stream_lfm.model.scorer import UserScorer
-from tests.support.tastes import DAY, SECOND, grouped_log, model_of
+from tests.support.tastes import DAY, SECOND, grouped_log, log_of, model_of
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +68,8 @@ def test_a_harsh_spell_lowers_predictions_until_the_user_has_been_away(model):
     assert level(1, 1_000) == pytest.approx(level(-1, 1_000), abs=1e-3)
 
 
-def test_an_empty_history_gets_the_prior_and_the_biases(model):
+def test_an_empty_history_gets_the_prior_and_the_biases():
+    model = model_of(grouped_log(users=90))
     taste, params = basket(model, []), model.params
     assert taste.top(5)[0].tolist() == np.argsort(-model.table.prior)[:5].tolist()
     expected = params.mean + params.scale * np.array([model.table.rows[3, params.bias], 0])
@@ -76,7 +77,7 @@ def test_an_empty_history_gets_the_prior_and_the_biases(model):
 
 
 def test_only_the_latest_entries_of_a_huge_history_count(model, monkeypatch):
-    monkeypatch.setattr(taste_module, "MAX_HISTORY", 4)
+    monkeypatch.setattr(signals, "MAX_HISTORY", 4)
     taste = basket(model, [0, 4, 8, 1, 5, 9, 13])
     contributions, trending = taste.explain(17)
     assert (contributions != 0).tolist() == [False] * 3 + [True] * 4
@@ -91,7 +92,67 @@ def test_implicit_predictions_are_preferences_and_returns_cancel():
     assert basket(model, [0, 1, 2], [3, 0, -2]).explain(5).contributions[1:].tolist() == [0, 0]
 
 
-def test_a_trending_weight_of_zero_leaves_personal_scores_alone():
-    model = model_of(grouped_log(), trending_weight=0)
-    taste = model.taste(0)
-    np.testing.assert_allclose(taste.scores(), model.table.rows[:, :32] @ taste.query, atol=1e-6)
+@pytest.mark.parametrize("users", [50, 200], ids=["starting weights", "learned weights"])
+def test_the_trending_weight_sets_the_trending_part_of_known_users_scores(users):
+    models = [model_of(grouped_log(users), trending_weight=weight) for weight in (0, 0.3, 3)]
+    none, usual, tenfold = (model.taste(0).explain(7).trending for model in models)
+    assert none == 0 < usual == pytest.approx(tenfold / 10)
+    assert basket(models[0], []).explain(7).trending > 0
+
+
+def test_the_queries_equal_an_independent_solve(model):
+    table, (items, values, times) = model.table, history_of(model.rows, 3)
+    head, y = model.params.ranking_head, table.rows[:, :32].astype(np.float64)
+    z = (values - model.params.mean) / model.params.scale
+    weight = (len(items) / model.params.usual_history) ** -0.4
+    ridge = 0.5 + head.ridge_per_entry * (len(items) + 0.3 * len(y))
+    system = 0.3 * y.T @ y + weight * y[items].T @ y[items] + ridge * np.eye(32)
+    ages, liked = np.arange(len(items))[::-1], np.clip(z + 0.8, 0, 1)
+    features = signals.factors(signals.Profile(table, items, values, times)).features(np.arange(120))
+    for scores, decay in zip(features, (0.35**ages, (1 + ages) ** -0.7, (1 + ages) ** -0.2), strict=True):
+        expected = y @ np.linalg.solve(system, y[items].T @ (decay * liked * np.maximum(1 + z / 2, 0)))
+        np.testing.assert_allclose(
+            scores / np.linalg.norm(scores), expected / np.linalg.norm(expected), atol=1e-4
+        )
+
+
+def test_pages_of_any_length_are_one_order(model):
+    taste = model.taste(9)
+    everything = taste.top(1_000)[0].tolist()
+    assert sorted(everything) == list(range(120))
+    assert all(taste.top(n)[0].tolist() == everything[:n] for n in (1, 7, 60))
+
+
+def test_the_best_predictions_come_in_their_order(model):
+    table = model.table.copy()
+    table.reserve(np.array([120]), np.array([5]))
+    table.describe(np.array([120]), ["new"], [()])
+    taste = UserScorer(table, *history_of(model.rows, 4))
+    rows, scores = taste.top_predicted(200)
+    assert len(rows) == 121 and (np.diff(taste.predict(rows)) <= 1e-5).all()
+    np.testing.assert_array_equal(scores, taste.scores(rows))
+
+
+def test_a_dislike_raises_nothing_and_lowers_its_neighbours(model):
+    disliker = basket(model, [1], 1)
+    assert all(disliker.explain(row).contributions[0] <= 0 for row in range(120))
+    assert disliker.informed and 1 not in disliker.top(10, exclude=np.array([1]))[0] % 4
+
+
+def test_a_user_whose_items_nobody_else_has_gets_an_unknown_users_list():
+    log = grouped_log()
+    model = model_of(log_of([*zip(log.user, log.item, log.value, strict=True), (200, 120, 5), (200, 121, 5)]))
+    assert model.taste(0).informed and not model.taste(200).informed
+    np.testing.assert_array_equal(model.taste(200).scores(), basket(model, []).scores())
+
+
+def test_an_item_with_only_a_title_is_listed_for_those_who_like_such_items():
+    titles = [f"{'abcd'[item % 4]}genre film{item}" for item in range(124)]
+    model, new = model_of(grouped_log(), titles=titles), np.arange(124) >= 120
+    for user in range(20):
+        taste = model.taste(user)
+        rows, scores = taste.top(4, new)
+        assert rows[0] == 120 + user % 4
+        contributions, rest = taste.explain(rows[0])
+        assert contributions.sum() + rest == pytest.approx(scores[0], rel=1e-4)
+    assert set(basket(model, [121]).top(5, ~new)[0] % 4) == {1}

@@ -1,7 +1,10 @@
+import copy
+
 import numpy as np
 import pytest
 
 from stream_lfm.model import table as table_module
+from stream_lfm.model.rows import history_of
 from stream_lfm.model.scorer import UserScorer
 from stream_lfm.model.table import ItemTable
 from tests.support.tastes import grouped_log, model_of
@@ -62,3 +65,13 @@ def test_a_large_table_keeps_its_trending_for_a_while(model, monkeypatch):
         assert table.trend[0] > 0
         table.remove(np.array([0]))
         assert (table.trend[0] == 0) == refreshed
+
+
+def test_a_shallow_copy_may_grow_while_the_original_is_read(model):
+    original = model.table.copy()
+    before = UserScorer(original, *history_of(model.rows, 0)).top(200)
+    changed = copy.copy(original)
+    changed.reserve(np.arange(120, 400), np.arange(120, 400))
+    changed.describe(np.array([399]), ["new"], [()])
+    assert 399 in UserScorer(changed, *history_of(model.rows, 0)).top(200)[0]
+    np.testing.assert_array_equal(UserScorer(original, *history_of(model.rows, 0)).top(200), before)
