@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from numba import float32, int32, int64
 from numpy.typing import NDArray
 
-from stream_lfm.maths.jit import kernel, reads
+from stream_lfm.maths.jit import kernel, reads, subroutine
 from stream_lfm.maths.parallel import run_chunks, split_evenly
 from stream_lfm.maths.solve import Floats, aligned_zeros
 from stream_lfm.model.als import Alternating, Corpus, LatestEntries, MemoryCorpus
@@ -43,6 +43,7 @@ BLOCKS = 100  # times that trends are brought up to date during the replay
 PROPOSED = 40  # candidates from each signal
 CANDIDATES = 192  # for each case; random items fill the rest, so that obscure ones are kept down too
 RIDGE = 3.0  # towards the starting weights
+SCALE_RIDGE = 1.0
 AWAY_RIDGE = 100.0  # few users return after months, and they must not speak for all who are away
 FOCUS = 0.2  # a case counts as its likelihood to this power, since a list gains nothing from a hopeless one
 LEAST_SHARE = 0.03  # of the blend, below which lists that depend on order are dropped
@@ -77,7 +78,7 @@ def learn_blend(
     holdout = _hold_out_latest(params, corpus, trained, sample, latest, replayed)
     holdout = holdout or _hold_out_at_random(params, sample, len(corpus.item_counts), replayed)
     examples = _replay(params, holdout, terms)
-    return params if len(examples.features) < LEAST_CASES // 2 else _fitted(params, examples)
+    return _fitted(params, examples) if examples else params
 
 
 def _cases(params: Params, latest: LatestEntries, cut: int) -> NDArray[np.intp]:
@@ -120,13 +121,18 @@ def _alternate(params: Params, alternation: Alternating, iterations: int) -> Non
         alternation.solve_items(params, ("ranking",), rough=True)
 
 
-def _replay(params: Params, holdout: _Holdout, terms: Terms) -> Examples:
-    """The features of the candidates for each case in which some signal proposed the right item."""
+def _replay(params: Params, holdout: _Holdout, terms: Terms) -> Examples | None:
+    """The candidates' features for each case in which some signal proposed the right item, if many."""
     corpus, latest, random = holdout.corpus, holdout.latest, np.random.default_rng(0)
     ratings = int(corpus.counts.sum())
     most = min(max(ratings // 5_000, QUICK_CASES), MOST_CASES) if ratings > QUICK_FROM else MOST_CASES
     most = min(most, max(SCORED_ITEMS // len(corpus.item_counts), LEAST_CASES))
-    cases = np.sort(random.permutation(_cases(params, latest, holdout.cut))[:most])
+    foreseeable = corpus.item_counts > 1
+    foreseeable[terms.rows] = True
+    cases = _cases(params, latest, holdout.cut)
+    cases = np.sort(random.permutation(cases[foreseeable[latest.item[cases]]])[:most])
+    if len(cases) < LEAST_CASES // 2:
+        return None
     users = np.unique(latest.user[cases])
     histories, weights = corpus.users(users), starting_weights(params)
     if not holdout.ordered:
@@ -144,15 +150,28 @@ def _replay(params: Params, holdout: _Holdout, terms: Terms) -> Examples:
             now = latest.time[max(latest.time.searchsorted(latest.time[case]) - 1, 0)]
             blend = Blend(user, max(int(now - user.times[-1]), 0) if len(user.times) else 0, weights)
             proposed = np.concatenate(
-                [one.candidates(PROPOSED, user.items) for one in blend.evidence.values()]
+                [one.candidates(PROPOSED, user.seen) for one in blend.evidence.values()]
             )
             rows = np.empty(CANDIDATES, np.int64)
             spare = listable[random.integers(len(listable), size=2 * CANDIDATES)]
-            if _choose(latest.item[case], proposed, spare, user.items, rows):
+            if _choose(latest.item[case], proposed, spare, user.seen, rows):
                 for name, evidence in blend.evidence.items():
                     features[len(situations), spans[name]] = evidence.features(rows)
                 situations.append(blend.situation)
-    return Examples(features[: len(situations)], np.array(situations))
+    return (
+        Examples(features[: len(situations)], np.array(situations))
+        if len(situations) >= LEAST_CASES // 2
+        else None
+    )
+
+
+@subroutine
+def _holds(values: NDArray[np.integer], wanted: int) -> bool:
+    """Loading a kernel that uses numba's `in`, `any`, `max` or `sum` would import scipy."""
+    found = False
+    for value in values:
+        found |= value == wanted
+    return found
 
 
 @kernel((int64, reads(int64), reads(int64), reads(int32), int64[::1]))
@@ -233,20 +252,26 @@ def _spans(weights: dict[str, Floats]) -> dict[str, slice]:
 def _fitted(params: Params, examples: Examples) -> Params:
     by_signal = starting_weights(params)
     spans, start = _spans(by_signal), np.vstack(list(by_signal.values())).astype(np.float64)
+    fixed = [name for name, signal in SIGNALS.items() if not signal.learned]
+    fixed += ["trend"] * (params.trending_weight is not None)
+
+    # First one multiple of each signal's starting weights, which a few cases are enough to find.
+    parts = np.stack(_parts(examples, start, spans), axis=1)
+    ridges = np.array([[FIXED if name in (*fixed, "new items") else SCALE_RIDGE] for name in spans])
+    scales = fit_softmax(Examples(parts, np.ones((len(parts), 1), np.float32)), np.ones_like(ridges), ridges)
     ridges = np.full(start.shape, RIDGE)
     ridges[:, AWAY] = AWAY_RIDGE
-    for name, signal in SIGNALS.items():
-        if not signal.learned or (name == "trend" and params.trending_weight is not None):
-            ridges[spans[name], :UNKNOWN] = FIXED
-        if name != "trend":
-            ridges[spans[name], UNKNOWN] = FIXED
+    for (name, span), scale in zip(spans.items(), scales.ravel(), strict=True):
+        start[span, :AWAY] *= max(scale, 0)
+        ridges[span, UNKNOWN] = RIDGE if name == "trend" else FIXED
+        if name in fixed:
+            ridges[span, :UNKNOWN] = FIXED
     weights = fit_softmax(examples, start, ridges).astype(np.float32)
 
     # A signal decides as much as its part of the score varies among a case's candidates.
-    per_case, features = examples.situations @ weights.T, examples.features
     spreads = {
-        name: float(np.einsum("cf,cfi->ci", per_case[:, span], features[:, span]).std(axis=1).mean())
-        for name, span in spans.items()
+        name: float(part.std(axis=1).mean())
+        for name, part in zip(spans, _parts(examples, weights, spans), strict=True)
     }
     for name in ("follows", "baskets"):
         if spreads[name] < LEAST_SHARE * sum(spreads.values()):
@@ -256,6 +281,12 @@ def _fitted(params: Params, examples: Examples) -> Params:
         blend={name: tuple(map(tuple, weights[span].tolist())) for name, span in spans.items()},
         signal_shares={name: spread / (sum(spreads.values()) or 1) for name, spread in spreads.items()},
     )
+
+
+def _parts(examples: Examples, weights: NDArray[np.floating], spans: dict[str, slice]) -> list[Floats]:
+    """Each signal's part of the scores, by case and candidate."""
+    per_case = examples.situations @ weights.T.astype(np.float32)
+    return [np.einsum("cf,cfi->ci", per_case[:, span], examples.features[:, span]) for span in spans.values()]
 
 
 def fit_softmax(

@@ -10,10 +10,12 @@ import numpy as np
 from numba import float32, int32, int64
 from numpy.typing import NDArray
 
+from stream_lfm.maths import simd
 from stream_lfm.maths.jit import kernel, reads
+from stream_lfm.maths.simd import CACHE_LINE_FLOATS
 from stream_lfm.maths.solve import Floats
 from stream_lfm.maths.topk import search, top_n
-from stream_lfm.model.links import LISTS, Lists
+from stream_lfm.model.links import LISTS, LONGEST, Lists
 from stream_lfm.model.rows import Numbers
 from stream_lfm.model.table import ItemTable, Mask
 
@@ -149,7 +151,7 @@ class Votes:
 
 
 class Unrated:
-    """Some features of other evidence again, for items without ratings alone, then a constant for those items.
+    """Two features of other evidence again, for items without ratings alone, then a constant for those.
 
     Only the items that have votes are looked at, so a large catalogue costs no more than the votes did.
     """
@@ -188,7 +190,7 @@ class Unrated:
 _VOTES = (*LISTS, reads(int32), reads(float32, 2, "A"))
 
 
-@kernel((*_VOTES, int32[::1]))
+@kernel((*_VOTES, int32[::1]), uses=(simd,))
 def _tally(
     indptr: NDArray[np.int64],
     items: NDArray[np.int32],
@@ -207,6 +209,12 @@ def _tally(
                 lists[count] = source
                 count += 1
                 room += indptr[source + 1] - indptr[source]
+                # The lists lie far apart, so ask for all of them before reading the first.
+                for entry in range(
+                    indptr[source], min(indptr[source + 1], indptr[source] + LONGEST), CACHE_LINE_FLOATS
+                ):
+                    simd.prefetch(simd.pointer_to(items.ctypes.data), entry)
+                    simd.prefetch(simd.pointer_to(values.ctypes.data), entry * values.shape[1])
             merged[count - 1, 0] += weights[vote, 0]
             merged[count - 1, 1] += weights[vote, 1]
 

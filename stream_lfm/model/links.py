@@ -10,8 +10,8 @@ import numpy as np
 from numba import boolean, float32, int32, int64
 from numpy.typing import NDArray
 
-from stream_lfm.maths import heap
-from stream_lfm.maths.jit import kernel, reads, subroutine
+from stream_lfm.maths import heap, simd
+from stream_lfm.maths.jit import inlined, kernel, reads, subroutine
 from stream_lfm.maths.parallel import run_chunks, split_rows
 from stream_lfm.maths.solve import Floats
 from stream_lfm.model.fold_in import vote_weights
@@ -25,6 +25,8 @@ NEIGHBOUR_REACH = 500
 MOST_PAIRS = 100_000_000  # counted for one kind of list
 VISIT = 3_600_000_000  # microseconds between two entries that count as made together
 SHRINKAGE = 3  # entries added to each item's, so that a rare item's links are weak
+
+_AHEAD = 4  # occurrences that are prefetched
 
 Scales = NDArray[np.floating]
 LISTS = reads(int64), reads(int32), reads(float32, 2)  # the type of `Lists` in a kernel
@@ -74,7 +76,9 @@ def _follows(counter: "_PairCounter") -> Lists:
 
 def _baskets(counter: "_PairCounter") -> Lists:
     """Pairs made in one visit, as a share of the first item's entries, less so if the second is popular."""
-    return counter.count(counter.anywhere, counter.totals**-0.75, counter.totals**-0.25, within=VISIT)
+    return counter.count(
+        counter.anywhere, counter.totals**-0.75, counter.shared * counter.totals**-0.25, within=VISIT
+    )
 
 
 def _neighbours(counter: "_PairCounter") -> Lists:
@@ -83,7 +87,7 @@ def _neighbours(counter: "_PairCounter") -> Lists:
     weights = np.maximum(np.diff(sample.indptr), 1) ** -0.5
     norms = np.bincount(sample.other, sample.value**2 * weights[owners(sample)], len(counter.totals))
     scales = (norms + counter.params.usual_history**-0.5) ** -0.5
-    return counter.count(counter.anywhere, scales, scales, weights)
+    return counter.count(counter.anywhere, scales, counter.shared * scales, weights)
 
 
 KINDS = {"follows": _follows, "baskets": _baskets, "neighbours": _neighbours}
@@ -95,6 +99,8 @@ class _PairCounter:
     def __init__(self, params: Params, sample: Rows, item_count: int) -> None:
         self.params, self.sample = params, sample
         self.totals = np.bincount(sample.other, sample.value, item_count) + SHRINKAGE
+        # One-off items would crowd the lists that ignore order, and say nothing there.
+        self.shared = np.bincount(sample.other, sample.value > 0, item_count) > 1
         lengths, reach = np.diff(sample.indptr), NEIGHBOUR_REACH
         while reach > FOLLOW_REACH and lengths @ np.minimum(lengths, 2 * reach) > MOST_PAIRS:
             reach = reach * 3 // 4
@@ -152,16 +158,28 @@ def _spans(
     ties: bool,
 ) -> tuple[tuple[int, int], tuple[int, int]]:
     """The entries before and after one of a user's that are near enough to it."""
-    low, high, when = max(indptr[user], place - reach), min(indptr[user + 1], place + reach + 1), times[place]
+    low, high = max(indptr[user], place - reach), min(indptr[user + 1], place + reach + 1)
     before, after = place, place + 1
     if within < NEVER:
-        high = low + np.searchsorted(times[low:high], when + within, "right")
-        low += np.searchsorted(times[low:high], when - within)
-    while not ties and before > low and times[before - 1] == when:
+        first, last, low, high = low, high, place, place + 1
+        while low > first and times[place] - times[low - 1] <= within:
+            low -= 1
+        while high < last and times[high] - times[place] <= within:
+            high += 1
+    while not ties and before > low and times[before - 1] == times[place]:
         before -= 1
-    while not ties and after < high and times[after] == when:
+    while not ties and after < high and times[after] == times[place]:
         after += 1
     return (low, before), (after, high)
+
+
+@inlined
+def _prefetch(other: NDArray[np.int32], liked: Floats, place: int, reach: int) -> None:
+    """An item's occurrences lie far apart, so each would otherwise wait for memory."""
+    near = min(reach, 2 * simd.CACHE_LINE_FLOATS)
+    for entry in range(place - near, place + near + simd.CACHE_LINE_FLOATS, simd.CACHE_LINE_FLOATS):
+        simd.prefetch(simd.pointer_to(other.ctypes.data), entry)
+        simd.prefetch(simd.pointer_to(liked.ctypes.data), entry)
 
 
 @kernel(
@@ -170,7 +188,7 @@ def _spans(
         *(reads(float32, 2), reads(float32), reads(float32), reads(float32), int64, boolean, int64),
         *(int64, int64, int64[::1], int32[::1], float32[:, ::1]),
     ),
-    uses=(heap,),
+    uses=(heap, simd),
 )
 def _count_pairs(
     indptr: NDArray[np.int64],
@@ -203,6 +221,7 @@ def _count_pairs(
         found, first = 0, size
         begin, end = item_indptr[item], item_indptr[item + 1]
         for occurrence in range(begin, end):
+            _prefetch(other, liked, places[min(occurrence + _AHEAD, len(places) - 1)], reach)
             user, place = users[occurrence], places[occurrence]
             weight = user_weights[user] * liked[place]
             for low, high in _spans(indptr, times, user, place, reach if weight > 0 else 0, within, ties):
@@ -215,12 +234,12 @@ def _count_pairs(
                     totals[partner] += gain
 
         kept = min(found, longest)
-        best[:kept], scores[:kept] = 0, -np.inf
+        best[:kept], scores[:kept] = -1, 0
         for rival in touched[:found]:
             score = totals[rival] * item_scales[rival]
             if score > scores[0]:
                 heap.replace_worst(best, scores, kept, rival, score, no_keys)
-        for chosen in best[:kept]:
+        for chosen in best[:kept][best[:kept] >= 0]:
             items[size], slots[chosen], values[size, 0] = chosen, size + 1, totals[chosen] * (columns == 1)
             size += 1
         for rival in touched[:found]:
@@ -228,6 +247,7 @@ def _count_pairs(
 
         # A second pass splits the best partners' totals into columns.
         for occurrence in range(begin, end if columns > 1 else begin):
+            _prefetch(other, liked, places[min(occurrence + _AHEAD, len(places) - 1)], reach)
             user, place = users[occurrence], places[occurrence]
             weight = user_weights[user] * liked[place]
             for low, high in _spans(indptr, times, user, place, reach if weight > 0 else 0, within, ties):

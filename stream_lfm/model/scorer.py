@@ -89,9 +89,9 @@ class UserScorer:
         parts = np.zeros(len(self._profile.items) + 1)
         for name, evidence in self.blend.evidence.items():
             evidence.explain(row, self.blend.weights[name], parts)
-        return ScoreParts(
-            np.concatenate([np.zeros(self._length + 1 - len(parts)), parts[:-1]]), float(parts[-1])
-        )
+        contributions = np.zeros(self._length)
+        contributions[self._length - len(self._profile.seen) + self._profile.places] = parts[:-1]
+        return ScoreParts(contributions, float(parts[-1]))
 
     def predict(self, rows: Numbers | None = None) -> Floats:
         """Predicted ratings. Row -1, like an item without ratings, has the user's bias alone."""

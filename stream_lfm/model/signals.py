@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
-from numba import boolean, float32, float64, int64
+from numba import boolean, float32, float64, int32, int64
 from numpy.typing import NDArray
 
 from stream_lfm.maths import problem
@@ -17,9 +17,10 @@ from stream_lfm.model.evidence import Evidence, ItemFeatures, Queries, Unrated, 
 from stream_lfm.model.fold_in import TrainingSide, instant_start, vote_weights
 from stream_lfm.model.params import Params
 from stream_lfm.model.rows import Numbers, Rows
-from stream_lfm.model.table import ItemTable
+from stream_lfm.model.table import ItemTable, Mask
 
 MAX_HISTORY = 10_000  # the latest entries that shape a list, which bounds the cost of a bot
+SHORT_HISTORY = 5  # entries at which a history counts as half short
 SHORT_REACH, LONG_REACH = 30, 100  # the latest entries that vote
 TIED_REACH = 5  # times as many vote where they cannot be told apart by time
 FACTOR_SCALE = 10.0  # the length of a query's scores over all items, which keeps their weights near 1
@@ -37,13 +38,23 @@ class Profile:
 
     def __init__(self, table: ItemTable, items: Numbers, values: Floats, times: NDArray[np.int64]) -> None:
         self.table, self.params = table, table.params
-        self.items = np.ascontiguousarray(items[-MAX_HISTORY:], np.int32)
-        self.values = np.ascontiguousarray(values[-MAX_HISTORY:], np.float32)
-        self.times = np.ascontiguousarray(times[-MAX_HISTORY:], np.int64)
-        history = Rows(np.array([0, len(self.items)]), self.items, self.values, self.times)
+        items, values, times = items[-MAX_HISTORY:], values[-MAX_HISTORY:], times[-MAX_HISTORY:]
+        self.seen = self.items = np.ascontiguousarray(items, np.int32)
+        self.values, self.times = (
+            np.ascontiguousarray(values, np.float32),
+            np.ascontiguousarray(times, np.int64),
+        )
+        history = Rows(np.array([0, len(items)]), self.items, self.values, self.times)
         self.side = TrainingSide.of_users(self.params, history, table.counts)
-        self.liked = vote_weights(self.params, self.values, self.times)
-        self.decays = _decayed(self.times, self.params.timeline.fine, self.liked, _DECAY_SUMS)
+        # Items that nobody else has, and that have no title or tags, must not push the rest into the past.
+        self.places = _informative(self.items, table.counts, table.described)
+        self.weights = self.side.ranking_weights
+        if len(self.places) < len(items):
+            self.items, self.values, self.times = (column[self.places] for column in history[1:])
+            self.weights = self.weights[self.places]
+        liked = vote_weights(self.params, self.values, self.times)
+        self.decays = _decayed(self.times, self.params.timeline.fine, liked, _DECAY_SUMS)
+        self.shortness = SHORT_HISTORY / (SHORT_HISTORY + len(self.items))
         self.evidence: dict[str, Evidence] = {}  # of the signals so far
 
     def first_of(self, reach: int) -> int:
@@ -70,7 +81,7 @@ def factors(user: Profile) -> Evidence:
         table.rows[:, user.params.ranking],
         user.items,
         user.values,
-        user.side.ranking_weights * table.live[user.items],  # an item without ratings has a random row
+        user.weights * table.live[user.items],  # an item without ratings has a random row
         tuple(map(float, head.target)),
         user.decays,
         table.core.gram,
@@ -110,7 +121,7 @@ def content(user: Profile) -> Evidence | None:
 
 
 def new_items(user: Profile) -> Evidence | None:
-    """The long-term factors and content again for items without ratings, which have no links to speak for them."""
+    """Long-term factors and content again, for items without ratings: no links speak for those."""
     queries, votes, table = user.evidence.get("factors"), user.evidence.get("content"), user.table
     if table.live_count < table.size and isinstance(queries, Queries) and isinstance(votes, Votes):
         return Unrated(table.live, queries, 2, votes, 1)
@@ -122,8 +133,10 @@ def dislikes(user: Profile) -> Evidence | None:
     if not user.params.explicit:
         return None
     disliked = user.values <= user.params.disliked_value
+    if not disliked[-SHORT_REACH:].any():
+        return None
     weights = np.zeros((len(disliked), 2), np.float32)
-    weights[:, 0] = disliked
+    weights[:, 0] = disliked * user.shortness  # a fixed penalty must not outweigh a long history
     return user.linked("neighbours", SHORT_REACH, weights)
 
 
@@ -151,8 +164,7 @@ Weights = dict[str, Floats]  # of each signal, by feature and situation
 # A feature's weight is a sum of six, each times how far the user is in that situation.
 PRESENT, ACTIVE, SHORT, NICHE, AWAY, UNKNOWN = SITUATIONS = range(6)
 _UNKNOWN_USER = np.eye(len(SITUATIONS), dtype=np.float32)[UNKNOWN]
-SHORT_HISTORY = 5  # entries
-MAINSTREAM = 1.5
+MAINSTREAM = 1.5  # so that a user up to a third of the way to niche still counts as short in full
 HOUR = 3_600e6
 AWAY_HALF_LIFE = 60 * 24 * HOUR
 USUAL_TRENDING_WEIGHT = 0.3  # the setting that gives the trend its starting weights
@@ -160,12 +172,12 @@ USUAL_TRENDING_WEIGHT = 0.3  # the setting that gives the trend its starting wei
 
 def situation(user: Profile, idle: float) -> Floats:
     """Of a known user whose last entry was so many microseconds ago."""
-    present, short = 0.5 ** (idle / AWAY_HALF_LIFE), SHORT_HISTORY / (SHORT_HISTORY + len(user.items))
-    trends, recent = user.table.trends, user.decays[:, 1]
+    present, trends, recent = 0.5 ** (idle / AWAY_HALF_LIFE), user.table.trends, user.decays[:, 1]
     # From 0 for a user of the most popular items to 1 for a user of items that nobody else has.
-    niche = 1 - float(trends.features[-1][user.items] @ recent) / (trends.highest * float(recent.sum()) or 1)
+    most = trends.highest * float(recent.sum())
+    niche = 1 - float(trends.features[-1][user.items] @ recent) / most if most else 0.0
     # The popular items that suit a new user suit only one who began with popular items.
-    short *= min(MAINSTREAM * (1 - niche), 1) ** 2
+    short = user.shortness * min(MAINSTREAM * (1 - niche), 1) ** 2
     return np.array([present, HOUR / (HOUR + idle), short, present * niche, 1 - present, 0], np.float32)
 
 
@@ -186,10 +198,7 @@ def starting_weights(params: Params) -> Weights:
         name: np.zeros((len(signal.start), len(SITUATIONS)), np.float32) for name, signal in SIGNALS.items()
     }
     for name, signal in SIGNALS.items():
-        if signal.learned:
-            weights[name][:, PRESENT], weights[name][:, AWAY] = signal.start, signal.away or signal.start
-        else:  # a fixed weight must not outweigh all that a long history has taught
-            weights[name][:, SHORT] = signal.start
+        weights[name][:, PRESENT], weights[name][:, AWAY] = signal.start, signal.away or signal.start
     weights["trend"][:, NICHE] = -weights["trend"][:, PRESENT]
     if params.trending_weight is not None:
         weights["trend"] *= params.trending_weight / USUAL_TRENDING_WEIGHT
@@ -206,7 +215,7 @@ class Blend:
         for name in weights:
             if evidence := SIGNALS[name].evidence(user):
                 self.evidence[name] = evidence
-        self.informed = any(evidence.is_personal(user.items) for evidence in self.evidence.values())
+        self.informed = any(evidence.is_personal(user.seen) for evidence in self.evidence.values())
         self.situation = situation(user, idle) if self.informed else _UNKNOWN_USER
         self.weights = {name: weights[name] @ self.situation for name in self.evidence}
         self._totals: tuple[Floats, Floats] | None = None
@@ -223,6 +232,16 @@ class Blend:
                 evidence.add_to(query, boost, self.weights[name])
             self._totals = query, boost
         return self._totals
+
+
+@kernel((reads(int32), reads(float32), reads(boolean)))
+def _informative(items: NDArray[np.int32], counts: Floats, described: Mask) -> NDArray[np.intp]:
+    """The places of entries that may relate to other items. The last few may be a basket's, and stay."""
+    places, size = np.empty(len(items), np.intp), 0
+    for place, item in enumerate(items):
+        places[size] = place
+        size += counts[item] != 1 or described[item] or place >= len(items) - 3
+    return places[:size]
 
 
 @kernel((reads(int64), boolean, reads(float32), reads(float64, 2)), uses=(fold_in,))

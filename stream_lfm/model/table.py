@@ -75,6 +75,11 @@ class ItemTable:
         return self._live[: self.size]
 
     @property
+    def described(self) -> Mask:
+        """Whether each item has a title or tags."""
+        return self._described[: self.size]
+
+    @property
     def listable(self) -> NDArray[np.bool_]:
         """Whether each item has ratings, a title or tags."""
         return self._listable[: self.size]

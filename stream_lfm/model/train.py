@@ -14,9 +14,9 @@ from stream_lfm.model.content import NO_TERMS, Terms
 from stream_lfm.model.fold_in import heads_of
 from stream_lfm.model.metrics import relevant_from
 from stream_lfm.model.params import Feedback, Params, Scale, sampled_entries
-from stream_lfm.model.rows import NEVER, Rows
+from stream_lfm.model.rows import Rows
 from stream_lfm.model.table import Associations, ItemTable, associated
-from stream_lfm.model.trending import LATEST_EVENTS, timeline_of, wall_clock
+from stream_lfm.model.trending import LATEST_EVENTS, present_limit, timeline_of
 from stream_lfm.model.tuning import counted_seeds, tune
 from stream_lfm.settings.model import ModelSettings
 
@@ -69,9 +69,8 @@ def train_corpus(
 
     `on_solved` is called once those are final, which is before the blend is learned.
     """
-    # Events dated ahead must not become the present, unless that is where most of the data lies.
-    now, last_times = wall_clock(), corpus.last_times[corpus.counts > 0]
-    latest = corpus.latest(LATEST_EVENTS, now if 2 * np.sum(last_times <= now) > len(last_times) else NEVER)
+    last_times = corpus.last_times[corpus.counts > 0]
+    latest = corpus.latest(LATEST_EVENTS, present_limit(last_times))
     params = replace(describe(corpus, feedback, settings), timeline=timeline_of(latest.time))
     params = tune(params, corpus, settings)
 

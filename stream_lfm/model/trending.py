@@ -63,6 +63,20 @@ def wall_clock() -> int:
     return time.time_ns() // 1_000 + CLOCK_TOLERANCE
 
 
+def present_limit(last_times: NDArray[np.int64]) -> int:
+    """The latest that a training's present may be, given each user's last event.
+
+    Events dated ahead must not become the present, unless they are most of the data or are simulated.
+    """
+    now = wall_clock()
+    ahead = last_times[last_times > now]
+    return (
+        NEVER
+        if 2 * len(ahead) > len(last_times) or 2 * np.sum(ahead > now + MOST_AHEAD) > len(ahead)
+        else now
+    )
+
+
 def timeline_of(times: NDArray[np.int64]) -> Timeline:
     """The timeline of the latest events, whose times are in order."""
     if not len(times):
@@ -263,7 +277,8 @@ def _credible(count: float, unproven: float, usually_proven: float) -> float:
     Where nearly everyone is new, that asks for nothing.
     """
     proven, count = max(count - unproven, 0.0), max(count, 1e-9)
-    supported = (CORROBORATION * proven + BENEFIT_OF_DOUBT) / max(usually_proven, 1e-9)
+    slack = BENEFIT_OF_DOUBT + 3 * (1 - usually_proven) ** 6  # few established users may miss any item
+    supported = (CORROBORATION * proven + slack) / max(usually_proven, 1e-9)
     # The further a count outruns its support, the less of it is believed.
     return min(max(proven / count, (supported / count) ** 2) + (count / (count + CROWD)) ** 3, 1.0)
 

@@ -1,5 +1,6 @@
 """One generation's item rows in memory, kept current through the change feed."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from stream_lfm.store.layout import Keys, Side
 from stream_lfm.store.merge import Entries
 from stream_lfm.store.store import Store
 
-_PIECES_PER_PUT = 50
+_PIECES_PER_PUT = 250  # of a scan; the allocator gives arrays this large back to the system
 
 
 def as_rows(entries: Entries, numbers: NDArray[np.int32]) -> Rows:
@@ -41,8 +42,9 @@ def save_associations(store: Store, generation: str, keys: Keys, associations: A
     """`keys` are those of the item numbers in the links."""
     arrays = {"keys": keys}
     for kind, lists in associations.links.items():
-        halved = lists._replace(values=lists.values.astype(np.float16))
-        arrays |= {f"{kind}.{part}": array for part, array in halved._asdict().items()}
+        items = lists.items.astype(np.min_scalar_type(len(keys)))
+        packed = Lists(lists.indptr, items, lists.values.astype(np.float16))
+        arrays |= {f"{kind}.{part}": array for part, array in packed._asdict().items()}
     if associations.term_factors:
         arrays |= {f"terms.{part}": array for part, array in associations.term_factors._asdict().items()}
     store.generations.save_arrays(generation, arrays)
@@ -61,13 +63,14 @@ class ItemFactorCache:
         self.index = KeyIndex()
         self.position = store.feed.head().position  # first, so that changes during the scan are followed
         stored = store.factors.scan(generation.id, Side.ITEM, generation.params.width)
-        pieces = [rows.take(rows.counts > 0) for rows in stored]
+        rated, pieces = (rows.take(rows.counts > 0) for rows in stored), []
+        while run := list(islice(rated, _PIECES_PER_PUT)):
+            pieces.append(FactorRows(*map(np.concatenate, zip(*run, strict=True))))
         # Each Redis scans in its own order; numbering by key makes a warm start reproducible.
         self.index.add(np.sort(np.concatenate([NO_KEYS, *(rows.keys for rows in pieces)])))
         self.table.grow(len(self.index))
         while pieces:
-            run, pieces[-_PIECES_PER_PUT:] = pieces[-_PIECES_PER_PUT:], []
-            self.put(FactorRows(*map(np.concatenate, zip(*run, strict=True))))
+            self.put(pieces.pop())
         if serving:
             self.table.associate(self.read_associations())
 
