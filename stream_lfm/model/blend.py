@@ -183,15 +183,15 @@ def _choose(
     rows: NDArray[np.int64],
 ) -> bool:
     """Fill `rows` with the item taken, if it was proposed, then the other proposals and some spare items."""
-    if not (proposed == taken).any():
+    if not _holds(proposed, taken):
         return False
     rows[0], size = taken, 1
     for item in proposed:
-        if size < len(rows) * 7 // 8 and not (rows[:size] == item).any():
+        if size < len(rows) * 7 // 8 and not _holds(rows[:size], item):
             rows[size] = item
             size += 1
     for item in spare:
-        if size < len(rows) and item != taken and not (seen == item).any():
+        if size < len(rows) and item != taken and not _holds(seen, item):
             rows[size] = item
             size += 1
     for place in range(size, len(rows)):  # few items are left that the user lacks
@@ -340,11 +340,13 @@ def _softmax(features: Floats, weights: Floats, gains: Floats, gradients: Floats
         for f in range(count):
             for i in range(size):
                 odds[i] += weights[case, f] * x[f, i]
-        odds -= odds.max()
-        first = odds[0]
+        highest, total = odds[0], np.float32(0)
         for i in range(size):
-            odds[i] = np.exp(max(odds[i], np.float32(-25)))
-        total = odds.sum()
+            highest = max(highest, odds[i])
+        first = odds[0] - highest
+        for i in range(size):
+            odds[i] = np.exp(max(odds[i] - highest, np.float32(-25)))
+            total += odds[i]
         gains[case] = np.exp(FOCUS * (first - np.log(total / size)))
         odds /= total
         for f in range(count):

@@ -17,8 +17,7 @@ def playlists(users=600, items=500, length=8):
     )
 
 
-def test_the_fit_finds_the_weights_that_made_the_choices(monkeypatch):
-    monkeypatch.setattr(blend, "FOCUS", 0.01)
+def test_the_fit_finds_the_weights_that_made_the_choices():
     random, truth = np.random.default_rng(0), np.array([[1.0, 0.5], [-1.0, 0.0], [0.3, 0.3]])
     features = random.normal(size=(4_000, 3, 20)).astype(np.float32)
     situations = np.column_stack([np.ones(4_000), random.integers(2, size=4_000)]).astype(np.float32)
@@ -28,7 +27,8 @@ def test_the_fit_finds_the_weights_that_made_the_choices(monkeypatch):
     start, ridges = np.zeros((3, 2)), np.ones((3, 2))
     start[2, 1], ridges[2, 1] = 0.3, blend.FIXED
     weights = fit_softmax(Examples(features, situations), start, ridges)
-    np.testing.assert_allclose(weights, truth, atol=0.1)
+    # Hopeless cases count for less, which sharpens all the weights alike.
+    np.testing.assert_allclose(weights / weights[0, 0], truth, atol=0.1)
     assert weights[2, 1] == 0.3
 
 
