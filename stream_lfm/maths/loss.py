@@ -40,9 +40,9 @@ def fit_of(
     head: Head,
     sums: tuple[float, float],
     entry_count: int,
-    user_gram: NDArray[np.float64],
+    user_gram: NDArray[np.floating],
     user_count: int,
-    item_gram: NDArray[np.float64],
+    item_gram: NDArray[np.floating],
     item_count: int,
 ) -> Fit:
     """Complete the `entry_sums` of all users with the terms that follow from each side's Y'Y."""

@@ -268,11 +268,11 @@ def _fitted(params: Params, examples: Examples) -> Params:
             ridges[span, :UNKNOWN] = FIXED
     weights = fit_softmax(examples, start, ridges).astype(np.float32)
 
-    # A signal decides as much as its part of the score varies among a case's candidates.
-    spreads = {
-        name: float(part.std(axis=1).mean())
-        for name, part in zip(spans, _parts(examples, weights, spans), strict=True)
-    }
+    # A signal decides as much as its part of the score varies among a case's best candidates.
+    parts = np.stack(_parts(examples, weights, spans))
+    best = np.argpartition(-parts.sum(axis=0), PROPOSED)[None, :, :PROPOSED]
+    spread_of_each = np.take_along_axis(parts, best, axis=2).std(axis=2).mean(axis=1)
+    spreads = dict(zip(spans, spread_of_each.tolist(), strict=True))
     for name in ("follows", "baskets"):
         if spreads[name] < LEAST_SHARE * sum(spreads.values()):
             spreads[name] = weights[spans[name]] = 0

@@ -114,7 +114,7 @@ def _split(
         if kind == _END:
             text, first = text + 1, size
         elif kind != _BREAK and size - first < MOST_TERMS:
-            term = 0x2545F4914F6CDD1D
+            term = np.int64(0x2545F4914F6CDD1D)
             for place in range(start, end):
                 term = (term ^ np.int64(codes[place])) * 0x100000001B3
                 term ^= term >> 29

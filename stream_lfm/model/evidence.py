@@ -157,7 +157,8 @@ class Unrated:
     """
 
     def __init__(self, live: Mask, queries: Queries, query: int, votes: Votes, total: int) -> None:
-        self._unrated, self._votes, self._parts = ~live, votes, ((queries, query), (votes, total))
+        self._unrated, self._votes = ~live, votes
+        self._parts: tuple[tuple[Evidence, int], ...] = (queries, query), (votes, total)
 
     def candidates(self, n: int, seen: Numbers) -> Numbers:
         return np.empty(0, np.int64)

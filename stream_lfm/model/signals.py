@@ -23,6 +23,7 @@ MAX_HISTORY = 10_000  # the latest entries that shape a list, which bounds the c
 SHORT_HISTORY = 5  # entries at which a history counts as half short
 SHORT_REACH, LONG_REACH = 30, 100  # the latest entries that vote
 TIED_REACH = 5  # times as many vote where they cannot be told apart by time
+TIE_ORDER = 0.15  # how far the order within one instant counts
 FACTOR_SCALE = 10.0  # the length of a query's scores over all items, which keeps their weights near 1
 FAINT = 1e-3  # scores shorter than this are noise, and are not scaled up in full
 
@@ -246,15 +247,16 @@ def _informative(items: NDArray[np.int32], counts: Floats, described: Mask) -> N
 
 @kernel((reads(int64), boolean, reads(float32), reads(float64, 2)), uses=(fold_in,))
 def _decayed(times: NDArray[np.int64], in_order: bool, liked: Floats, sums: NDArray[np.float64]) -> Floats:
-    """Unless they are known to be in order, entries of one instant share their weights equally."""
+    """Entries of one instant, such as a basket's, share most of their weight equally; all, if unordered."""
     count = end = len(times)
     decays = np.empty((count, sums.shape[1]), np.float32)
     while end > 0:
-        start = end - 1 if in_order else instant_start(times, 0, end)
+        start = instant_start(times, 0, end)
         for column in range(sums.shape[1]):
             mean = (sums[count - end, column] - sums[count - start, column]) / (end - start)
             for entry in range(start, end):
-                decays[entry, column] = mean * liked[entry]
+                own = sums[count - 1 - entry, column] - sums[count - entry, column]
+                decays[entry, column] = (mean + in_order * TIE_ORDER * (own - mean)) * liked[entry]
         end = start
     return decays
 
