@@ -56,9 +56,6 @@ class RowEntries(NamedTuple):
     times: NDArray[np.int64]
 
 
-History = RowEntries
-
-
 def read_logs(
     feedback: Feedback,
     *files: Iterable[EventBatch],
