@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,7 +62,7 @@ class Popularity(Baseline):
         np.add.at(self.counts, events.item, 0.5 ** (np.arange(count, 0, -1) / self._half_life))
 
     def recommend(self, user: int, history: RowEntries, n: int, exclude: Items) -> Items:
-        return _best(self.counts, n, exclude)
+        return _best(self.counts, n, exclude, self.counts > 0)
 
 
 class _ItemBased(Baseline):
@@ -77,7 +78,8 @@ class _ItemBased(Baseline):
 
     def recommend(self, user: int, history: RowEntries, n: int, exclude: Items) -> Items:
         scores = self._scores(history.items[::-1]) if len(history.items) else 0.0
-        return _best(scores + 1e-7 * np.sqrt(self._trending.counts), n, exclude)
+        with_trend = scores + 1e-6 * np.sqrt(self._trending.counts)
+        return _best(with_trend, n, exclude, with_trend > 0)
 
     def _scores(self, latest_first: Items) -> NDArray[np.number]:
         raise NotImplementedError
@@ -233,7 +235,7 @@ class Biases(Baseline):
         return predicted.clip(self._scale.low, self._scale.high)
 
     def recommend(self, user: int, history: RowEntries, n: int, exclude: Items) -> Items:
-        return top_n((self._sums / self._counts).astype(np.float32), n, exclude=exclude)
+        return _best(self._sums / self._counts, n, exclude, self._counts > BIAS_RIDGE)
 
     def _offsets(self, ratings: NDArray[np.float32]) -> NDArray[np.floating]:
         return ratings.clip(self._scale.low, self._scale.high) - self._scale.mean
@@ -268,13 +270,18 @@ class GradientDescent(Baseline):
         return np.where(self._known_items[items] & self._known_users[user], predicted, self._scale.mean)
 
     def recommend(self, user: int, history: RowEntries, n: int, exclude: Items) -> Items:
-        scores = np.einsum("ij,j->i", self._items, self._users[user]).astype(np.float32)
-        return top_n(scores, n, self._known_items, exclude=exclude)
+        scores = np.einsum("ij,j->i", self._items, self._users[user])
+        return _best(scores, n, exclude, self._known_items)
 
 
-def _best(scores: NDArray[np.number], n: int, exclude: Items) -> Items:
-    """Only items with a score: the others are numbered in the order of the file, test events included."""
-    return top_n(scores.astype(np.float32), n, scores > 0, exclude=exclude)
+def _best(scores: NDArray[np.number], n: int, exclude: Items, allowed: NDArray[np.bool_]) -> Items:
+    """Ties go by a random key. Items are numbered in the file's order, which tells the next new one."""
+    return top_n(scores.astype(np.float32), n, allowed, exclude=exclude, keys=_random_keys(len(scores)))
+
+
+@lru_cache(1)
+def _random_keys(count: int) -> NDArray[np.int64]:
+    return np.random.default_rng(0).permutation(count)
 
 
 def _row(matrix: sparse.csr_array, row: int) -> tuple[Items, NDArray[np.floating]]:

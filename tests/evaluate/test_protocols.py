@@ -163,3 +163,10 @@ def test_intervals_hold_the_truth_though_a_users_events_go_together():
 def test_no_hit_among_few_users_leaves_room_for_some():
     system = Answers("ours", False, 0, gains=[(0.0, user, False) for user in range(20)])
     assert system.figures(1).intervals["hit_rate"] == pytest.approx((0, 0.161), abs=0.001)
+
+
+def test_the_order_of_the_items_numbers_tells_a_baseline_nothing():
+    log = log_of([(0, item, 1) for item in range(500)])
+    training, test = log.take(slice(1)), log.take(slice(1, 2))
+    dataset = dataset_of(log, "implicit")._replace(catalog=dict.fromkeys(range(500), ItemDetails("Hotel")))
+    assert given_protocol(dataset, training, test, [SimilarContent()]).figures["similar content"].ndcg == 0
