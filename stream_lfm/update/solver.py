@@ -26,7 +26,7 @@ from stream_lfm.store.store import Store
 from stream_lfm.update.user_cache import UserCache
 
 SAMPLED_USERS = 100_000
-_FEW_ROWS = 64  # for which a round trip costs more than overlapping Redis's work with the solves saves
+_FEW_ROWS = 64  # up to this many are read in one round trip, and saved in one
 
 
 class DueRows(NamedTuple):
