@@ -126,9 +126,9 @@ def _replay(params: Params, holdout: _Holdout, terms: Terms) -> Examples | None:
     corpus, latest, random = holdout.corpus, holdout.latest, np.random.default_rng(0)
     ratings = int(corpus.counts.sum())
     most = min(max(ratings // 5_000, QUICK_CASES), MOST_CASES) if ratings > QUICK_FROM else MOST_CASES
-    most = min(most, max(SCORED_ITEMS // len(corpus.item_counts), LEAST_CASES))
+    most = min(most, max(SCORED_ITEMS // max(len(corpus.item_counts), terms.item_count), LEAST_CASES))
     foreseeable = corpus.item_counts > 1
-    foreseeable[terms.rows] = True
+    foreseeable[terms.among(len(foreseeable)).rows] = True
     cases = _cases(params, latest, holdout.cut)
     cases = np.sort(random.permutation(cases[foreseeable[latest.item[cases]]])[:most])
     if len(cases) < LEAST_CASES // 2:

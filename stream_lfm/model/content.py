@@ -35,6 +35,15 @@ class Terms(NamedTuple):
     rows: NDArray[np.int32]
     hashes: NDArray[np.int64]
 
+    @property
+    def item_count(self) -> int:
+        return int(self.rows.max(initial=-1)) + 1
+
+    def among(self, item_count: int) -> "Terms":
+        """Those of the first so many items."""
+        kept = self.rows < item_count
+        return Terms(self.rows[kept], self.hashes[kept])
+
     def replaced(self, changes: "Changes", item_count: int) -> "Terms":
         """After each change in turn has given some rows new terms."""
         parts, version = [self], np.zeros(item_count, np.int32)

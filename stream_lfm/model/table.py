@@ -255,8 +255,11 @@ class ItemTable:
 def associated(params: Params, rows: Floats, sample: Rows, terms: Terms, until: int = NEVER) -> ItemTable:
     """A table of trained rows, with the links of a sample's entries up to a time and its terms' factors."""
     table = ItemTable(params, rows)
-    table.put_terms(np.arange(len(rows)), terms)
-    term_factors = table.content.regress(rows[:, params.ranking], table.counts) if table.content else None
+    table.grow(terms.item_count)
+    table.put_terms(np.arange(table.size), terms)
+    term_factors = (
+        table.content.regress(table.rows[:, params.ranking], table.counts) if table.content else None
+    )
     # A kind of list that the blend has no use for would only slow each lookup. Similar items need neighbours.
     kinds = [kind for kind in KINDS if kind == "neighbours" or params.signal_shares.get(kind, 1) > 0]
     table.associate(Associations(count_links(params, sample, len(rows), until, kinds), term_factors))

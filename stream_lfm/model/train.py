@@ -67,7 +67,8 @@ def train_corpus(
 ) -> tuple[ItemTable, Solver, list[Step]]:
     """The training that every engine runs. The table has all of the model but the users' rows.
 
-    `on_solved` is called once those are final, which is before the blend is learned.
+    `on_solved` is called once those are final, which is before the blend is learned. `terms` should go on
+    to the catalogue's other items, or the blend would learn that every unrated item is about to be taken.
     """
     last_times = corpus.last_times[corpus.counts > 0]
     latest = corpus.latest(LATEST_EVENTS, present_limit(last_times))
@@ -96,7 +97,8 @@ def train_corpus(
 
     sample = corpus.users(_linked_users(corpus))
     params = learn_blend(params, corpus, alternation, sample, latest, terms)
-    return associated(params, alternation.summarised_items(params), sample, terms), alternation, history
+    rows = alternation.summarised_items(params)
+    return associated(params, rows, sample, terms.among(len(rows))), alternation, history
 
 
 def describe(corpus: Corpus, feedback: Feedback, settings: ModelSettings) -> Params:

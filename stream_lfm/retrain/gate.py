@@ -65,7 +65,9 @@ def objection(
         rows, associations = cache.rows(entries), cache.read_associations()
         table = cache.table.copy()  # the cache goes on to be used for solves
         table.associate(associations)
-        table.put_terms(np.arange(table.size), catalog_terms(store, cache.index))
+        terms = catalog_terms(store, cache.index)
+        table.grow(terms.item_count)
+        table.put_terms(np.arange(table.size), terms)
         return table, (keep_entries(rows, ~later), keep_entries(rows, later))
 
     return clearly_worse(*served(candidate), *served(live))

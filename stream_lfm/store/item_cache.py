@@ -28,14 +28,14 @@ def as_rows(entries: Entries, numbers: NDArray[np.int32]) -> Rows:
 
 
 def catalog_terms(store: Store, items: KeyIndex) -> Terms:
-    """The terms of these items' titles and tags."""
-    pieces = []
+    """The terms of the whole catalogue. Items that the index lacks are numbered after its own."""
+    pieces, others = [], KeyIndex()
     for keys, listings in store.catalog.scan():
         numbers = items.find(keys)
-        known = np.flatnonzero(numbers >= 0)
-        titles, tags, _ = unpack_columns([listings[place] for place in known.tolist()])
-        pieces.append((numbers[known], terms_of(numbers[known], titles, tags)))
-    return NO_TERMS.replaced(pieces, len(items))
+        numbers[numbers < 0] = len(items) + others.add(keys[numbers < 0])
+        titles, tags, _ = unpack_columns([*listings])
+        pieces.append((numbers, terms_of(numbers, titles, tags)))
+    return NO_TERMS.replaced(pieces, len(items) + len(others))
 
 
 def save_associations(store: Store, generation: str, keys: Keys, associations: Associations) -> None:

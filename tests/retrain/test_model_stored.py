@@ -9,7 +9,7 @@ from stream_lfm.errors import RetrainRefusedError
 from stream_lfm.lookup.arguments import id_keys
 from stream_lfm.retrain.run import retrain
 from stream_lfm.settings.model import ModelSettings
-from stream_lfm.store.item_cache import ItemFactorCache
+from stream_lfm.store.item_cache import ItemFactorCache, catalog_terms
 
 
 def played(user, first, count=6):
@@ -59,3 +59,13 @@ def test_a_rollback_brings_back_the_whole_model(player):
 def test_a_dead_model_is_not_promoted_even_by_force(player):
     with pytest.raises(RetrainRefusedError, match="shrunk to zero"):
         retrain(player.store, ModelSettings(regularisation=100), force=True)
+
+
+def test_training_sees_the_items_that_have_no_events(player):
+    player.set_item("t1", title="rated")
+    player.set_item("unrated", title="never played")
+    items = ItemFactorCache.load(player.store).index
+    rows = catalog_terms(player.store, items).rows.tolist()
+    assert sorted(rows) == [items.find(id_keys(["t1"]))[0], len(items), len(items)]
+    player.retrain()
+    assert player.recommend("u7", allow=["unrated"])[0].item == "unrated"
