@@ -13,7 +13,7 @@ import click
 from stream_lfm.cli.command import DURATION, Call, command
 from stream_lfm.cli.file_options import Files, file_options
 from stream_lfm.cli.output import note, print_fields, print_json, print_table
-from stream_lfm.cli.signals import stop_on_signal
+from stream_lfm.cli.signals import stop_on_signal, wait_for_stop
 from stream_lfm.errors import UnavailableError, UsageError
 from stream_lfm.local.services import data_folder, local_kafka, local_redis
 from stream_lfm.settings import Settings
@@ -74,7 +74,7 @@ def up(call: Call, every: float) -> None:
             addresses = {"url": url, "kafka_servers": settings.kafka_servers, "topic": settings.topic}
             shown = {"Dashboard and API": url, "Kafka": settings.kafka_servers, "Topic": settings.topic}
             call.result(addresses, lambda: print_fields(shown))
-            stop.wait()
+            wait_for_stop(stop)
 
 
 @command("data_dir", redis=False)
@@ -88,7 +88,7 @@ def services(call: Call) -> None:
     note(f"Starting Redis and Kafka in {data_folder(unset)}")
     with stop_on_signal() as stop, local_redis(unset) as with_redis, local_kafka(with_redis) as settings:
         print_json({"redis_url": settings.redis_url, "kafka_servers": settings.kafka_servers})
-        stop.wait()
+        wait_for_stop(stop)
 
 
 _SCRIPTED_SECONDS = 30.0

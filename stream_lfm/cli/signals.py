@@ -23,3 +23,9 @@ def stop_on_signal() -> Iterator[threading.Event]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def wait_for_stop(stop: threading.Event) -> None:
+    """Wakes now and then: Python handles a signal that missed the wait itself only once this thread runs."""
+    while not stop.wait(0.2):
+        pass

@@ -17,7 +17,7 @@ _SERVERS = r"up|serve|consume(?!.*--drain)|retrain.*--every"
 _IN_BACKGROUND = """stop
 STREAM_LFM_METRICS_PORT=8000 {command} & running=$!
 for _ in $(seq 900); do
-  curl -fs 127.0.0.1:8000/readyz >/dev/null && break; kill -0 $running; sleep 0.2
+  curl -fs -m 5 127.0.0.1:8000/readyz >/dev/null && break; kill -0 $running; sleep 0.2
 done"""
 _PRELUDE = """stop() { [ -z "$running" ] || { kill $running; wait $running; }; running=; }
 trap stop EXIT
