@@ -42,7 +42,7 @@ MOST_AHEAD = 27 * 3_600_000_000  # no time zone explains more, so later times ar
 ESTABLISHED = 10  # entries that make an account count in full, or a usual history's if that is shorter
 CORROBORATION = 1.5  # an item may have this many times the events that its established users suggest
 BENEFIT_OF_DOUBT = 0.3  # events
-CROWD = 400.0  # new accounts on one item, from which they are believed without such support
+BELIEVED_FROM = 400.0  # new accounts on one item, from which they are believed without such support
 POPULARITY_SHARE = 0.5
 PRIOR_LENGTH = 10.0  # like that of the personal scores from the factors
 
@@ -280,7 +280,7 @@ def _credible(count: float, unproven: float, usually_proven: float) -> float:
     slack = BENEFIT_OF_DOUBT + 3 * (1 - usually_proven) ** 6  # few established users may miss any item
     supported = (CORROBORATION * proven + slack) / max(usually_proven, 1e-9)
     # The further a count outruns its support, the less of it is believed.
-    return min(max(proven / count, (supported / count) ** 2) + (count / (count + CROWD)) ** 3, 1.0)
+    return min(max(proven / count, (supported / count) ** 2) + (count / (count + BELIEVED_FROM)) ** 3, 1.0)
 
 
 def _unit(scores: Floats) -> Floats:
