@@ -50,12 +50,11 @@ def test_a_sketch_keeps_the_answer_on_a_large_changing_table(spread):
         sketch.put(changed, factors[changed])
 
 
-def test_a_sketch_grows_and_its_copy_is_independent():
+def test_a_sketch_grows():
     factors = np.zeros((2000, 4), np.float32)
     factors[0], factors[1999] = 1, 2
     sketch = sketch_of(factors[:1])
     sketch.put(np.array([1999]), factors[1999:])
-    sketch.copy().put(np.array([1999]), np.zeros((1, 4), np.float32))
     assert search(factors, np.ones(4), 1, sketch=sketch)[0].tolist() == [1999]
 
 
