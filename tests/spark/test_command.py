@@ -19,7 +19,7 @@ JOB = "from stream_lfm.cli.main import main\nmain()\n"
 
 
 def test_a_store_with_no_ratings_is_no_failure(run_cli, settings):
-    assert "no ratings to train on yet" in run_cli("retrain", settings=settings).stderr
+    assert "nothing to train on yet" in run_cli("retrain", settings=settings).stderr
     assert run_cli.json("retrain", "--engine", "spark", settings=settings)["generation"] is None
 
 
