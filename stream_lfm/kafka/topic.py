@@ -18,6 +18,8 @@ from stream_lfm.store.sources import NO_TOPIC_ID, Source
 log = logging.getLogger(__name__)
 
 _CREATION_SECONDS = 15.0
+# A client stays with one broker, and one that has lost its controller gives old leaders for good.
+_ONE_BROKER_SECONDS = 20.0
 
 
 class TopicMetadata(NamedTuple):
@@ -67,6 +69,7 @@ class Topic:
         self.timeout = timeout
         self._partition_count = settings.topic_partitions
         self._client: KafkaAdminClient | None = None
+        self._connected_at = 0.0
         self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
@@ -93,6 +96,7 @@ class Topic:
                     )
                     with deadline(3 * self.timeout, client.close):
                         if is_new:
+                            self._connected_at = time.monotonic()
                             self._learn_brokers(client)
                         yield client
             except UnavailableError:
@@ -101,6 +105,8 @@ class Topic:
 
     def metadata(self) -> TopicMetadata | None:
         """None if the broker that answers knows no such topic."""
+        if len(self.clients.brokers) > 1 and time.monotonic() - self._connected_at > _ONE_BROKER_SECONDS:
+            self.close()
         if self._client:
             try:
                 return self._describe()

@@ -100,15 +100,16 @@ def create_topic(settings, *replicas):
         )
 
 
-def test_a_leader_that_has_lost_its_controller_is_not_taken_for_truncation(on_cluster, cluster):
-    settings = on_cluster
+def test_a_leader_that_has_lost_its_controller_is_not_taken_for_truncation(on_cluster, cluster, monkeypatch):
+    settings, old_leader = on_cluster, cluster.second.config["listeners"].partition("//")[2]
     create_topic(settings, [2, 1])
     kafka.produce(settings, clicks(0, 100))
     drain(settings)
     cluster.link.up = False
     try:
-        with Topic(settings) as topic:
-            wait_until(lambda: topic.metadata().leaders == (1,), every=0.2)
+        with Topic(settings) as topic, monkeypatch.context() as patch:
+            patch.setattr("stream_lfm.kafka.topic._ONE_BROKER_SECONDS", 0.1)
+            wait_until(lambda: topic.metadata().leaders == (1,), every=0.2)  # whichever broker it asked first
         kafka.produce(settings, clicks(100, 200))
         assert drain(settings).applied == 100
 
@@ -120,7 +121,6 @@ def test_a_leader_that_has_lost_its_controller_is_not_taken_for_truncation(on_cl
                 except UnavailableError as error:
                     return "no newer leader epoch" in str(error)
 
-        old_leader = cluster.second.config["listeners"].partition("//")[2]
         wait_until(lambda: asks_the_old_leader(lambda t, s: OffsetTracker(settings, s, t).review()))
         wait_until(lambda: asks_the_old_leader(accept_gaps))
     finally:
