@@ -33,7 +33,7 @@ def run(rig: Rig) -> Iterator[Row]:
     gc.freeze()  # this process holds the clock, and its peers' objects would take long to collect
     bare = _bare_round_trip(replace(store.settings, topic="bare"), sends)
     with (
-        Recommender(store.settings) as lfm,
+        Recommender(store.settings, background=True) as lfm,
         Publisher(store.settings) as publisher,
         running(store.settings, "consume"),
     ):

@@ -1,6 +1,7 @@
 """The commands that run the consumer and deal with its gaps and rejects."""
 
 import gc
+import os
 import sys
 import time
 from base64 import b64encode
@@ -44,6 +45,7 @@ def consume(call: Call, drain: bool, start_at: str | None, skips: tuple[str, ...
         from stream_lfm.consume.consumer import Consumer
         from stream_lfm.http.monitor import monitored
 
+        os.nice(5)  # a backlog fills every core, and a server on this machine must not wait for one
         gc.freeze()  # or a full collection walks all that was imported, and holds events up for 40 ms
         gc.set_threshold(200_000)  # above what a poll allocates: collecting that costs 0.85 us a record
         sys.setswitchinterval(0.001)  # or a thread that feeds Redis waits 5 ms at a time for one that polls

@@ -166,7 +166,7 @@ def retrain(call: Call, every: float | None, engine: str, force: bool, unset: tu
     from stream_lfm.retrain.schedule import Schedule
     from stream_lfm.store.store import Store
 
-    os.nice(10)  # training fills every core, and a worker or server on this machine must not wait for one
+    os.nice(15)  # training fills every core, and a worker or server on this machine must not wait for one
     if every is None:
         with Store.open(call.settings, create=False) as store:
             if not store.histories.any():

@@ -291,7 +291,7 @@ class Backend:
 def _warm_recommender(settings: Settings) -> Recommender:
     lfm = Recommender(settings, background=True)
     try:
-        lfm.recommend(context=[found.item for found in lfm.trending(1)])
+        lfm.recommend(*lfm.recent_users(1), context=[found.item for found in lfm.trending(1)])
     except BaseException:
         lfm.close()
         raise

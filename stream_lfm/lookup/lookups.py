@@ -57,6 +57,7 @@ from stream_lfm.lookup.results import (
     SimilarUser,
 )
 from stream_lfm.lookup.serving_model import ModelReloader, ServingModel
+from stream_lfm.store.feed import FeedHead
 from stream_lfm.store.layout import Keys, Side, key_of
 from stream_lfm.store.store import Store
 
@@ -114,7 +115,10 @@ class Lookups:
     ) -> list[Page[ScoredItem]]:
         """`recommend` for each user, in their order, with few round trips."""
         rules, names = ListRules(n, **options), read_ids(users, "users", MAX_USERS)
-        return self._lists(ItemSelector(self._reloader.model(), rules), id_keys(names), names)
+        keys = id_keys(names)
+        model, first = self._histories(keys[:_BATCH], rules.include_seen)
+        rest = (history for _, batch in self._batches(rules, keys[_BATCH:]) for history in batch)
+        return _lists(ItemSelector(model, rules), chain(first, rest), names)
 
     def recommend_all(
         self, n: int = 10, *, processes: int = 1, **options: Unpack[ListOptions]
@@ -132,7 +136,8 @@ class Lookups:
         batches = (keys[start : start + size] for keys in everyone for start in range(0, len(keys), size))
 
         def pages(keys: Keys) -> list[Page[ScoredItem]]:
-            return self._lists(selector, keys, histories.names(Side.USER, keys))
+            _, stored = self._read(keys, selector.rules.include_seen)
+            return _lists(selector, stored, histories.names(Side.USER, keys))
 
         if read_count(processes, "processes", 1, MAX_PROCESSES) == 1:
             return chain.from_iterable(map(pages, batches))
@@ -165,8 +170,11 @@ class Lookups:
         size = int(np.clip(_CELLS // max(total, len(model.keys), 1), 8, _BATCH))
         pages = [
             page
-            for keys, batch in self._batches(selector, active.keys[start:stop], size)
-            for page in _named(self.store.histories.names(Side.USER, keys), lists.recommend(keys, [*batch]))
+            for keys, batch in self._batches(rules, active.keys[start:stop], size)
+            for page in _named(
+                self.store.histories.names(Side.USER, keys),
+                lists.recommend(keys, [UserContext(model, history) for history in batch]),
+            )
         ]
         if total > 1:
             return Page(pages, "window", model.generation, total=total)
@@ -274,37 +282,39 @@ class Lookups:
         return UserContext(model, stored, basket)
 
     def _history(self, user: Id, events: bool) -> tuple[ServingModel, UserHistory]:
-        """One round trip reads the user's history and impressions, and the head of the feed."""
-        store, key = self.store, _key(user)
+        model, [history] = self._histories(np.array([_key(user)]), events)
+        return model, history
+
+    def _histories(self, users: Keys, events: bool) -> tuple[ServingModel, list[UserHistory]]:
         while True:
-            layout, shown, singles = store.layout, store.impressions.latest(key), None
-            if events and store.feedback == "implicit":
-                head, entries, singles, [impressions] = store.histories.read_user_events(key, shown)
-            else:
-                head, entries, [impressions] = store.histories.read_user(key, shown)
+            layout = self.store.layout
+            head, histories = self._read(users, events)
             model = self._reloader.model(head)
             if model.layout is layout:  # else the namespace has appeared, with other shards or feedback
-                return model, UserHistory.of(entries, 0, singles, impressions)
+                return model, histories
 
-    def _lists(
-        self, selector: ItemSelector, keys: Keys, names: Iterable[str | None]
-    ) -> list[Page[ScoredItem]]:
-        users = (user for _, batch in self._batches(selector, keys) for user in batch)
-        return list(_named(names, (recommend.recommend(user, selector) for user in users)))
+    def _read(self, users: Keys, events: bool) -> tuple[FeedHead, list[UserHistory]]:
+        """One round trip reads the users' histories and impressions, and the head of the feed."""
+        store = self.store
+        head, entries, singles, shown = store.histories.read_users(
+            users, map(store.impressions.latest, users.tolist()), events and store.feedback == "implicit"
+        )
+        return head, [UserHistory.of(entries, row, singles, one) for row, one in enumerate(shown)]
 
     def _batches(
-        self, selector: ItemSelector, users: Keys, size: int = _BATCH
-    ) -> Iterator[tuple[Keys, Iterator[UserContext]]]:
-        """A context holds a score for every item, so each is made only when it is taken."""
-        store, repeats = self.store, selector.rules.include_seen and self.store.feedback == "implicit"
+        self, rules: ListRules, users: Keys, size: int = _BATCH
+    ) -> Iterator[tuple[Keys, list[UserHistory]]]:
         for start in range(0, len(users), size):
             keys = users[start : start + size]
-            with store.servers.one_round_trip():
-                shown = store.servers.start(map(store.impressions.latest, keys.tolist()))
-                read = None if repeats else store.histories.start_reading(Side.USER, keys)
-            entries, events = (read().entries, None) if read else store.histories.read_both(keys)
-            histories = (UserHistory.of(entries, row, events, one) for row, one in enumerate(shown.replies()))
-            yield keys, (UserContext(selector.model, history) for history in histories)
+            yield keys, self._read(keys, rules.include_seen)[1]
+
+
+def _lists(
+    selector: ItemSelector, histories: Iterable[UserHistory], names: Iterable[str | None]
+) -> list[Page[ScoredItem]]:
+    """A context holds a score for every item, so each is made only when its list is."""
+    users = (UserContext(selector.model, history) for history in histories)
+    return list(_named(names, (recommend.recommend(user, selector) for user in users)))
 
 
 def _named(names: Iterable[str | None], pages: Iterable[Page[ScoredItem]]) -> Iterator[Page[ScoredItem]]:

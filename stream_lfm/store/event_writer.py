@@ -6,6 +6,7 @@ script stores its slice together with the positions that the slice ends at.
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -24,10 +25,12 @@ from stream_lfm.store.layout import TIME_MASK, Layout, Shard, Side, distinct, pa
 from stream_lfm.store.markers import Ordering, Rows
 from stream_lfm.store.merge import Ints
 from stream_lfm.store.servers import Call, Servers
+from stream_lfm.store.traffic import LookupTraffic
 
 # Lookups wait behind a script, whose time goes by the histories it appends to rather than by its events.
-_HISTORIES_PER_SCRIPT = 7_000
-_HISTORIES_PER_BULK_SCRIPT = 60_000
+_HISTORIES_BESIDE_LOOKUPS = 700  # about 2 ms
+_HISTORIES_PER_SCRIPT = 60_000
+_SMALL_WRITE = 1_000  # events, whose scripts are short enough as they are
 _EVENTS_PER_HISTORY = 32  # as far as a script's time goes
 _COST_OF_OTHER_OPS = 4  # in histories; also that of an event id
 _COST_OF_REJECT = 8
@@ -93,6 +96,7 @@ class EventWriter:
         layout: Layout,
         types: StoredTypes,
         impressions: Impressions,
+        traffic: LookupTraffic,
         id_memory: float,
         floors: RestoreOffsets,
     ) -> None:
@@ -100,6 +104,7 @@ class EventWriter:
         self._layout = layout
         self._types = types
         self._impressions = impressions
+        self._traffic = traffic
         self._id_memory = id_memory
         self._checked = CheckedIds()
         self.floors = floors
@@ -109,12 +114,11 @@ class EventWriter:
         events: KeyedEvents,
         writer: str,
         *,
-        bulk: bool = False,
         id_memory: float | None = None,
         follow_merges: bool = True,
         before_sending: Callable[[], None] | None = None,
     ) -> Written:
-        """`writer` names the dirty flag to set, if any. `bulk` allows long scripts, which cost less in all.
+        """`writer` names the dirty flag to set, if any.
 
         Without `follow_merges`, forgetting a merged user leaves their account alone. `before_sending` may
         start work that is to overlap with Redis's.
@@ -127,17 +131,20 @@ class EventWriter:
         )
         homes = shard_numbers(events.subject, len(shards))
         everywhere = events.op == Op.DELETE_ITEM
-        limit = _HISTORIES_PER_BULK_SCRIPT if bulk else _HISTORIES_PER_SCRIPT
-        queues = [
-            list(self._slices(write, shard, (homes == shard.number) | everywhere, limit)) for shard in shards
-        ]
-        # A slice of a source is refused until the one before it is applied, so all can be sent at once.
-        sent = [queue[:1] if events.token else queue for queue in queues]
-        calls = _calls(sent)
-        if before_sending:  # what it starts needs the interpreter, and would slow the building of the calls
-            calls = list(calls)
-            before_sending()
-        return self._complete(queues, sent, calls)
+        is_large = len(events.op) + len(events.rejects) > _SMALL_WRITE
+        with self._traffic.watch() if is_large else nullcontext(False) as has_lookups:
+            limit = _HISTORIES_BESIDE_LOOKUPS if has_lookups else _HISTORIES_PER_SCRIPT
+            limit = events.slice_limit = events.slice_limit or limit
+            queues = [
+                list(self._slices(write, shard, (homes == shard.number) | everywhere, limit)) for shard in shards
+            ]
+            # A slice of a source is refused until the one before it is applied, so all can be sent at once.
+            sent = [queue[:1] if events.token else queue for queue in queues]
+            calls = _calls(sent)
+            if before_sending:  # what it starts needs the interpreter, and would slow the building of calls
+                calls = list(calls)
+                before_sending()
+            return self._complete(queues, sent, calls, in_turn=has_lookups)
 
     def _slices(
         self, write: _Write, shard: Shard, wanted: NDArray[np.bool_], limit: int
@@ -156,12 +163,12 @@ class EventWriter:
                 yield piece
 
     def _complete(
-        self, queues: list[list["Slice"]], sent: list[list["Slice"]], calls: Iterable[Call]
+        self, queues: list[list["Slice"]], sent: list[list["Slice"]], calls: Iterable[Call], in_turn: bool
     ) -> Written:
         """Narrow each shard's first refused slice, and go on from there one slice at a time."""
         rows, new_rejects, unfinished = [np.empty(0, np.intp)], [], False
         while any(sent):
-            replies = iter(self._servers.run(calls))
+            replies = iter(self._servers.run_in_turn(calls) if in_turn else self._servers.run(calls))
             for queue, of_shard in zip(queues, sent, strict=True):
                 for piece, (verdict, *facts) in zip(list(of_shard), replies, strict=False):
                     if verdict == b"applied":

@@ -1,7 +1,7 @@
 """Reads users' and items' histories."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,24 +61,14 @@ class Histories:
         return lambda: self._assemble(side, keys, groups, started.replies(), compactions)
 
     def read_events(self, users: Keys) -> SingleEvents:
-        return self.read_both(users)[1]
+        return self.rule.events(*self._read_users(users, ())[1])
 
-    def read_both(self, users: Keys) -> tuple[Entries, SingleEvents]:
-        """Users' entries and single events, from one read."""
-        groups = self._holders(Side.USER, users)
-        replies = self._servers.run(read_call(shard, (Side.USER, users[places])) for shard, places in groups)
-        segments, order = _joined(Side.USER, users, groups, replies)
-        survivors = segments.records, *segments.survivors(self.rule, order, keep_deletes=False)
-        return self._entries(*survivors), self.rule.events(*survivors)
-
-    def read_user(self, key: int, *calls: Call) -> tuple[FeedHead, Entries, list[Any]]:
+    def read_users(
+        self, users: Keys, calls: Iterable[Call] = (), events: bool = False
+    ) -> tuple[FeedHead, Entries, SingleEvents | None, list[Any]]:
         """What a lookup needs, with the replies to further calls, in one round trip."""
-        head, survivors, replies = self._read_user(key, calls)
-        return head, self._entries(*survivors), replies
-
-    def read_user_events(self, key: int, *calls: Call) -> tuple[FeedHead, Entries, SingleEvents, list[Any]]:
-        head, survivors, replies = self._read_user(key, calls)
-        return head, self._entries(*survivors), self.rule.events(*survivors), replies
+        head, survivors, replies = self._read_users(users, calls)
+        return head, self._entries(*survivors), self.rule.events(*survivors) if events else None, replies
 
     def entries(self, segments: Segments, places: NDArray[np.intp] | None = None) -> Entries:
         return self._entries(segments.records, *segments.survivors(self.rule, places, keep_deletes=False))
@@ -150,18 +140,22 @@ class Histories:
         )
         return np.frombuffer(b"".join(one.replies()[0] for one in started_early(asked)), "<i8").reshape(-1, 2)
 
-    def _read_user(
-        self, key: int, calls: tuple[Call, ...]
+    def _read_users(
+        self, users: Keys, calls: Iterable[Call]
     ) -> tuple[FeedHead, tuple[NDArray[Any], Ints, Ints], list[Any]]:
-        """`Segments` would cost more than the merge of one row."""
-        read = read_call(self._layout.home(key), (Side.USER, np.array([key])))
-        head, parts, *replies = self._servers.run([head_call(self._layout), read, *calls])
-        record = RECORD[Side.USER]
-        base, tail = (part[: len(part) - len(part) % record.itemsize] if part else b"" for part in parts)
-        records, middle = np.frombuffer(base + tail, record), len(base) // record.itemsize
-        bounds = np.array([[min(middle, 1), middle, len(records)]])  # a base starts with its header
+        groups = self._holders(Side.USER, users)
+        reads = [read_call(shard, (Side.USER, users[places])) for shard, places in groups]
+        head, *replies = self._servers.run([head_call(self._layout), *reads, *calls])
+        if len(users) == 1:  # `Segments` would cost more than the merge of one row
+            record = RECORD[Side.USER]
+            base, tail = (part[: len(part) - len(part) % record.itemsize] if part else b"" for part in replies[0])
+            records, middle = np.frombuffer(base + tail, record), len(base) // record.itemsize
+            bounds = np.array([[min(middle, 1), middle, len(records)]])  # a base starts with its header
+        else:
+            segments, order = _joined(Side.USER, users, groups, replies[: len(reads)])
+            records, bounds = segments.records, segments.bounds[order]
         indptr, places = self.rule.survivors(records, bounds, keep_deletes=False, by_time=True)
-        return FeedHead.of(head), (records, indptr, places), replies
+        return FeedHead.of(head), (records, indptr, places), replies[len(reads) :]
 
     def _entries(self, records: NDArray[Any], indptr: Ints, places: Ints) -> Entries:
         rule, known = self.rule, len(self._types.names)

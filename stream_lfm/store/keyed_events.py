@@ -52,6 +52,7 @@ class KeyedEvents:
         self.batch = np.repeat(np.arange(len(batches)), [len(batch) for batch in batches])
         self.subject = np.where(whole.user < 0, self.item.key, self.user.key)  # the key that gives a shard
         self.token = secrets.token_bytes(_TOKEN_BYTES) if None in self.spans else b""
+        self.slice_limit = 0  # of the first write; a repeat must be cut alike for its tokens to match
         self.ids = {row: self._id(row, text) for row, text in whole.event_ids.items()}
         # Each with its batch and its subject.
         self.rejects = [

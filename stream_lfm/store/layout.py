@@ -138,5 +138,5 @@ class Layout:
     def split(self, keys: Keys) -> Iterator[tuple[Shard, NDArray[np.intp]]]:
         """Each shard that is home to some of the keys, with their places."""
         homes = shard_numbers(keys, len(self.shards))
-        for number in np.flatnonzero(np.bincount(homes)).tolist():
-            yield self.shards[number], np.flatnonzero(homes == number)
+        for number in np.bincount(homes).nonzero()[0].tolist():
+            yield self.shards[number], (homes == number).nonzero()[0]

@@ -97,6 +97,18 @@ class Servers:
         """
         return Started(self._converse(calls)).replies()
 
+    def run_in_turn(self, calls: Iterable[Call]) -> list[Any]:
+        """`run`, sending each call only once the last is answered.
+
+        Redis replies only after running all that has arrived, so another client would wait for two.
+        """
+        replies: list[Any] = []
+        last = None
+        for call in calls:
+            replies += last.replies() if last else []
+            last = self.start([call])
+        return replies + (last.replies() if last else [])
+
     def start(self, calls: Iterable[Call]) -> "Started":
         """Send the calls and return, so that Redis works while the caller does."""
         if (shared := getattr(self._thread, "shared", None)) is None:

@@ -30,6 +30,7 @@ from stream_lfm.store.pairs import PairEditor
 from stream_lfm.store.rejects import Rejects
 from stream_lfm.store.servers import Servers
 from stream_lfm.store.sources import Sources
+from stream_lfm.store.traffic import LookupTraffic
 from stream_lfm.store.user_merges import UserMerges
 
 # More shards mean shorter scripts and more primaries at work, but more keys to read for an item.
@@ -201,8 +202,9 @@ class Store:
 
     def server_facts(self, section: str, name: str) -> list[str]:
         """One field of INFO from each shard's server; empty where the server does not tell."""
+        shards = self.layout.shards if self.servers.is_cluster else [self.layout.control]
         try:
-            replies = self.servers.run([(shard.slot, ("INFO", section)) for shard in self.layout.shards])
+            replies = self.servers.run([(shard.slot, ("INFO", section)) for shard in shards])
         except StreamLfmError as error:
             if type(error) is StreamLfmError:  # refused, rather than unavailable
                 return []
@@ -256,7 +258,7 @@ class Store:
         self.histories = histories = Histories(servers, layout, types)
         self.pairs = pairs = PairEditor(servers, layout, histories)
         self.event_writer = writer = EventWriter(
-            servers, layout, types, impressions, settings.event_id_memory, description.floors
+            servers, layout, types, impressions, LookupTraffic(self.server_facts), settings.event_id_memory, description.floors
         )
         merges = UserMerges(servers, layout, histories, pairs, writer, markers, types, impressions)
         self.erasure = Erasure(

@@ -27,7 +27,7 @@ from stream_lfm.update.solver import DueRows, FoldInSolver
 _INSPECT_SECONDS = 1.0
 _ENTRIES_PER_CHUNK = 5_000_000  # about half a second, after which a worker should see to new events
 # Work on deferred rows, in entries: at most a few milliseconds at a time.
-_SPARE_PER_SECOND = 1_000_000
+_SPARE_PER_SECOND = 250_000
 _SPARE_AT_ONCE = 15_000
 _BATCH_SHARE_OF_STORE = 0.1
 _PREDICTIONS_AT_ONCE = 10_000

@@ -77,7 +77,7 @@ def test_typed_events_add_up_as_in_the_store(settings):
         for at, (item, kind) in enumerate(np.random.default_rng(0).integers([40, 8], size=(200, 2)).tolist())
     ]
     shop.ingest(*events)
-    stored = shop.store.histories.read_user(key_of("ann"))[1]
+    stored = shop.store.histories.read_users(np.array([key_of("ann")]))[1]
     dataset, (log,) = read_logs("implicit", [shop.batch(events)], event_types=EventTypes(types))
     pairs = merged(log, dataset)
     assert [key_of(dataset.item_ids[item]) for item in pairs.item] == stored.other.tolist()

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from stream_lfm.errors import UsageError
@@ -46,7 +47,7 @@ def test_a_returned_purchase_is_no_like_on_either_side(shop):
     shop.ingest(*(typed("a", kind, at) for at, kind in enumerate(steps)))
     shop.ingest(typed("b", "purchase", quantity=2), typed("b", "return", 1))
     shop.assert_sound({("u", "a"): (0, START + 3), ("u", "b"): (5, START + 1)})
-    _, entries, events, _ = shop.store.histories.read_user_events(key_of("u"))
+    _, entries, events, _ = shop.store.histories.read_users(np.array([key_of("u")]), events=True)
     assert shop.store.types.names_of(entries.types[-1]) == steps
     assert entries.types[0] == shop.store.type_mask(["Purchase", "return", "unheard of"])
     assert events.weight.tolist() == [1, 10, 3, -5, 5, -5]
@@ -71,5 +72,5 @@ def test_a_flood_of_type_names_keeps_its_weight_and_leaves_room(settings):
 def test_summed_events_of_a_type_without_a_quantity_export_one_by_one(shop):
     shop.ingest(*(typed("a", "view", 3_600 * hour) for hour in range(200)))
     retrain(shop.store, shop.settings)
-    assert len(shop.store.histories.read_user_events(key_of("u"))[2].time) < 60
+    assert len(shop.store.histories.read_users(np.array([key_of("u")]), events=True)[2].time) < 60
     assert exported(shop) == [("view", 1)] * 200

@@ -2,6 +2,7 @@ import itertools
 import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from stream_lfm.errors import UnavailableError
@@ -142,5 +143,5 @@ def test_a_void_merge_is_erased_with_its_users(direct):
 def test_types_and_quantities_move_too(direct):
     shop = Direct(replace(direct.settings, event_types={"purchase": "5*quantity"}))
     shop.ingest({"user": "guest", "item": "a", "type": "purchase", "quantity": 2}, merge("guest", "ann", 1))
-    _, entries, events, _ = shop.store.histories.read_user_events(key_of("ann"))
+    _, entries, events, _ = shop.store.histories.read_users(np.array([key_of("ann")]), events=True)
     assert (entries.value.tolist(), events.value.tolist()) == ([10], [2])
