@@ -40,7 +40,7 @@ def _times(store: RatingsDeployment) -> Iterator[tuple[str, float]]:
     with Recommender(store.settings) as lfm:
         for name, lookup in _lookups(lfm).items():
             yield name, median_seconds(lookup, store.events.shape[0])
-    with http_load.server(store.settings) as port:
+    with http_load.server(store.settings) as (port, _):
         for path in (*(f"/v1/{query}" for query in _DASHBOARD), "/metrics"):
             url = f"http://127.0.0.1:{port}{path}"
             yield f"`GET {path}`", median_seconds(lambda _, url=url: urlopen(url).read(), 1)

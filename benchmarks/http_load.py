@@ -4,6 +4,7 @@ Both measures take the settings of a store that holds W, with users and items na
 """
 
 import asyncio
+import gc
 import json
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +23,11 @@ from stream_lfm import Recommender
 from stream_lfm.settings import Settings
 
 CONNECTIONS = 64
+
+
+class Server(NamedTuple):
+    port: int
+    pid: int
 
 
 class Phase(NamedTuple):
@@ -51,7 +57,7 @@ def against_empty_endpoint(settings: Settings, seconds: float = 1.0, rounds: int
             min(one.seconds / len(one.latencies) for one in route) for route in zip(*results, strict=True)
         ]
 
-    with server(settings) as port:
+    with server(settings) as (port, _):
         ours, empty = uvloop.run(measure(port))
     note = f"{1 / ours:,.0f} against {1 / empty:,.0f} requests/s, {CONNECTIONS} connections"
     return Comparison("HTTP recommendations", ours, "empty endpoint", empty, note)
@@ -76,7 +82,9 @@ def under_pressure(store: RatingsDeployment, backlog: int, rate: float = 500) ->
         "during a retrain": lambda: command("retrain", "--force"),
     }
     store.settle()
-    with server(store.settings) as port:
+    with server(store.settings) as (port, _):
+        time.sleep(1)  # it builds the catalogue's indexes
+        gc.freeze()  # this process holds the clock, and its objects would take long to collect
         for name, work in phases.items():
             yield Phase.of(name, uvloop.run(during(port, work)))
 
@@ -88,8 +96,8 @@ def _lookups(settings: Settings) -> list[str]:
 
 
 @contextmanager
-def server(settings: Settings) -> Iterator[int]:
-    with running(settings, "serve", "--port", "0") as process:
+def server(settings: Settings, *arguments: str) -> Iterator[Server]:
+    with running(settings, "serve", "--port", "0", *arguments) as process:
         url = json.loads(process.stdout.readline())["url"]
         urlopen(f"{url}/readyz").close()
-        yield urlsplit(url).port
+        yield Server(urlsplit(url).port, process.pid)

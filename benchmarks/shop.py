@@ -4,6 +4,8 @@ It has the sequences, event types and content that W lacks. A session stays in o
 and tends to move on to the next of them; ten views go with two carts and one purchase.
 """
 
+import re
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.request import Request, urlopen
@@ -45,9 +47,7 @@ def million_items(rig: Rig) -> Iterator[Row]:
     count = rig.sized(1_000_000)
     store, users = _deploy(rig, 3 * count, count)
     store.run("recommend", "0")  # compiles what lookups use
-    ran = store.run("recommend", "0")
-    yield Row(f"{count:,} titled items: start", duration(ran.seconds), "limit 3 s", 3 / ran.seconds)
-    yield Row("The same: memory", megabytes(ran.peak_bytes), "limit 1,000 MB", 1e9 / ran.peak_bytes)
+    yield from _servers(store, count)
     with Recommender(store.settings) as lfm:
         lookups = {
             "`recommend`": lfm.recommend,
@@ -58,6 +58,37 @@ def million_items(rig: Rig) -> Iterator[Row]:
         for name, lookup in lookups.items():
             seconds = median_seconds(lookup, users)
             yield Row(f"The same: {name}", duration(seconds), "limit 5 ms", 0.005 / seconds)
+
+
+def _servers(store: Deployment, count: int) -> Iterator[Row]:
+    began = time.perf_counter()
+    with http_load.server(store.settings) as alone:
+        seconds = time.perf_counter() - began
+        yield Row(f"A server with {count:,} titled items: start", duration(seconds), "limit 3 s", 3 / seconds)
+        one = _settled_memory(alone)
+        yield Row("The same: memory", megabytes(one), "limit 1,000 MB", 1e9 / one)
+        store.run("retrain", "--force")
+        _settled_memory(alone)
+        peak = _memory(alone.pid, "status", "VmHWM")
+        yield Row("The same: peak in a switch", megabytes(peak), "limit 1,500 MB", 1.5e9 / peak)
+    with http_load.server(store.settings, "--workers", "4") as four:
+        shared = _settled_memory(four)
+    yield Row(
+        "The same: four workers", megabytes(shared), f"four copies: {megabytes(4 * one)}", 4 * one / shared, 2
+    )
+
+
+def _settled_memory(server: http_load.Server) -> int:
+    """Of all its processes, shared pages counted once, after they have loaded and made some lists."""
+    time.sleep(20)
+    for user in range(400):
+        urlopen(f"http://127.0.0.1:{server.port}/v1/users/{user}/recommendations").read()
+    children = Path(f"/proc/{server.pid}/task/{server.pid}/children").read_text().split()
+    return sum(_memory(int(pid), "smaps_rollup", "Pss") for pid in [server.pid, *children])
+
+
+def _memory(pid: int, file: str, name: str) -> int:
+    return 1024 * int(re.search(rf"{name}:\s+(\d+)", Path(f"/proc/{pid}/{file}").read_text())[1])
 
 
 def _deploy(rig: Rig, events: int, items: int) -> tuple[Deployment, int]:
@@ -105,7 +136,7 @@ def _times(store: Deployment, users: int) -> Iterator[tuple[str, tuple[float | N
     """Each call takes a number, which names a user and an item."""
     with (
         Recommender(store.settings) as lfm,
-        http_load.server(store.settings) as port,
+        http_load.server(store.settings) as (port, _),
         running(store.settings, "consume"),
     ):
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -43,9 +44,10 @@ class Recommender(Lookups):
 
     With `background`, as in a server, a thread loads each new generation while the old one answers.
     Without it, the first lookup after a retrain waits for that load.
+    The workers of `serve` share one copy of the items through a private `folder`.
     """
 
-    def __init__(self, settings: Settings, *, background: bool = False) -> None:
+    def __init__(self, settings: Settings, *, background: bool = False, folder: Path | None = None) -> None:
         if not settings.redis_url:
             raise UsageError(
                 f"no Redis is set: pass redis_url or set {PREFIX}REDIS_URL; "
@@ -57,7 +59,7 @@ class Recommender(Lookups):
         self._writing = threading.Lock()
         store = Store.open(settings, create=False)
         try:
-            super().__init__(store, background=background)
+            super().__init__(store, background=background, folder=folder)
         except BaseException:
             store.close()
             raise

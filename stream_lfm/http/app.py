@@ -36,8 +36,8 @@ _PREFLIGHT_HEADERS = {
 }
 
 
-def create_app(settings: Settings, draining: threading.Event) -> web.Application:
-    backend, rules = Backend(settings, draining), AccessRules(settings)
+def create_app(settings: Settings, draining: threading.Event, folder: Path | None) -> web.Application:
+    backend, rules = Backend(settings, draining, folder), AccessRules(settings)
     names: dict[object, str] = {}  # of the routes, for metrics
 
     async def connected(app: web.Application) -> AsyncIterator[None]:

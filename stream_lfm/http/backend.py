@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from stream_lfm.errors import StoreFullError, StreamLfmError, UnavailableError
@@ -204,7 +205,8 @@ def _lists(users: list[str], options: dict[str, Any], lfm: Recommender) -> list[
 
 
 class Backend:
-    def __init__(self, settings: Settings, draining: threading.Event) -> None:
+    def __init__(self, settings: Settings, draining: threading.Event, folder: Path | None) -> None:
+        self._folder = folder  # which the server's processes share
         self.draining = draining  # set when the process is about to stop
         timeout = settings.request_timeout
         self.settings = replace(settings, redis_timeout=min(settings.redis_timeout, timeout))
@@ -281,17 +283,17 @@ class Backend:
             if failed_at > arrived:  # the attempt that this call waited for
                 raise UnavailableError(reason)
             try:
-                self._recommender = self._recommender or _warm_recommender(self.settings)
+                self._recommender = self._recommender or _warm_recommender(self.settings, self._folder)
             except StreamLfmError as error:  # whatever its kind, it is not the caller's fault
                 self._failed_connect = time.monotonic(), str(error)
                 raise UnavailableError(str(error)) from error
             return self._recommender
 
 
-def _warm_recommender(settings: Settings) -> Recommender:
-    lfm = Recommender(settings, background=True)
+def _warm_recommender(settings: Settings, folder: Path | None) -> Recommender:
+    lfm = Recommender(settings, background=True, folder=folder)
     try:
-        lfm.recommend(*lfm.recent_users(1), context=[found.item for found in lfm.trending(1)])
+        lfm.recommend(next(iter(lfm.recent_users(1)), None), context=[found.item for found in lfm.trending(1)])
     except BaseException:
         lfm.close()
         raise

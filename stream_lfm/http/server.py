@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
 
@@ -33,14 +34,19 @@ def serve_until_signal(settings: Settings, listener: socket.socket, on_start: Ca
     """SIGINT stops the server at once, and SIGTERM after `shutdown_delay`."""
     signals = _stop_signals()
     on_start()
-    (_supervise if settings.workers > 1 else _serve)(settings, listener, signals)
+    if settings.workers > 1:
+        _supervise(settings, listener, signals)
+    else:
+        _serve(settings, listener, signals)
 
 
 @contextmanager
-def _running(settings: Settings, listener: socket.socket) -> Iterator[threading.Event]:
+def _running(
+    settings: Settings, listener: socket.socket, folder: Path | None = None
+) -> Iterator[threading.Event]:
     draining = threading.Event()
     with running(
-        create_app(settings, draining), listener, settings.wait_timeout + settings.publish_timeout + 1
+        create_app(settings, draining, folder), listener, settings.wait_timeout + settings.publish_timeout + 1
     ):
         yield draining
 
@@ -52,8 +58,10 @@ def _stop_signals() -> SimpleQueue[int]:
     return signals
 
 
-def _serve(settings: Settings, listener: socket.socket, signals: SimpleQueue[int]) -> None:
-    with _running(settings, listener) as draining:
+def _serve(
+    settings: Settings, listener: socket.socket, signals: SimpleQueue[int], folder: Path | None = None
+) -> None:
+    with _running(settings, listener, folder) as draining:
         number = signals.get()
         draining.set()
         # Load balancers go on sending requests until they have seen /readyz fail.
@@ -67,11 +75,13 @@ def _supervise(settings: Settings, listener: socket.socket, signals: SimpleQueue
     """Keeps `settings.workers` processes serving, and passes signals on to them."""
 
     def start() -> BaseProcess:
-        process = multiprocessing.get_context("spawn").Process(target=_work, args=(settings, listener))
+        process = multiprocessing.get_context("spawn").Process(
+            target=_work, args=(settings, listener, Path(folder))
+        )
         process.start()
         return process
 
-    with TemporaryDirectory(prefix="stream-lfm-metrics-") as folder:
+    with TemporaryDirectory(prefix="stream-lfm-serve-") as folder:
         os.environ[SHARED_FOLDER_VARIABLE] = folder  # read by each worker as it imports prometheus_client
         workers, stopping = [start() for _ in range(settings.workers)], False
         while workers:
@@ -88,7 +98,7 @@ def _supervise(settings: Settings, listener: socket.socket, signals: SimpleQueue
                     workers.append(start())
 
 
-def _work(settings: Settings, listener: socket.socket) -> None:
+def _work(settings: Settings, listener: socket.socket, folder: Path) -> None:
     signals = _stop_signals()
 
     def stop_with_parent() -> None:
@@ -99,4 +109,4 @@ def _work(settings: Settings, listener: socket.socket) -> None:
 
     configure_logging(settings)
     threading.Thread(target=stop_with_parent, daemon=True).start()
-    _serve(settings, listener, signals)
+    _serve(settings, listener, signals, folder)

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from stream_lfm.events.batch import Attribute
 from stream_lfm.store.catalog import Listing, unpack, unpack_attributes, unpack_columns
+from stream_lfm.store.layout import keys_of
 
 T = TypeVar("T")
 Mask = NDArray[np.bool_]
@@ -31,10 +32,10 @@ COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": oper
 
 _NO_ROWS = np.empty(0, np.int32)
 _MASKS_KEPT = 64
-_LISTINGS_KEPT = 20_000  # unpacked
 _PIECE = 8192  # listings unpacked at a time; a multiple of 8, so that pieces of bits can be joined
 _GRAM_BITS = 9
 _START = "\0"  # stands before each title, so that a title's start has n-grams of its own
+_unpacked = lru_cache(20_000)(unpack)
 _strip_accents = re.compile("[\u0300-\u036f]").sub
 
 
@@ -52,41 +53,62 @@ class Matches(NamedTuple):
     any: bool
 
 
+class PackedListings:
+    """Packed listings by row. Those that were loaded lie in one buffer, which processes can share."""
+
+    def __init__(self, buffer: NDArray[np.uint8], spans: NDArray[np.int64]) -> None:
+        """`spans` has each row's start and end in the buffer, and then an empty one for any other row."""
+        self._buffer, self._spans = buffer, spans
+        self._changed: dict[int, bytes | None] = {}
+
+    def get(self, rows: Numbers) -> list[bytes | None]:
+        buffer, changed = self._buffer.data, self._changed
+        spans = self._spans[np.minimum(rows, len(self._spans) - 1)].tolist()
+        return [
+            changed[row] if row in changed else bytes(buffer[start:end]) or None
+            for row, (start, end) in zip(rows.tolist(), spans, strict=True)
+        ]
+
+    def put(self, rows: Numbers, packed: list[bytes | None]) -> None:
+        self._changed.update(zip(rows.tolist(), packed, strict=True))
+
+
 class CatalogIndex:
     """Listings by row of the serving model. Masks have at least one spare row, which is always False."""
 
-    def __init__(self) -> None:
-        self._packed = np.full(1, None, object)
+    def __init__(self, listings: PackedListings) -> None:
+        self._listings = listings
+        self._mask_size = 1
         self._segments: list[_Segment] = []
         self._matches: dict[Condition | None, Matches] = {}
-        self._unpack = lru_cache(_LISTINGS_KEPT)(unpack)
 
     def updated(
-        self, size: int, rows: Numbers, packed: list[bytes | None], withdrawn: Numbers
+        self, size: int, rows: Numbers, packed: list[bytes | None] | None, withdrawn: Numbers
     ) -> "CatalogIndex":
-        """An index of `size` items in which these distinct rows have these listings, or none."""
-        if size < len(self._packed) and not len(rows):
+        """An index of `size` items in which these distinct rows have new listings, or the loaded ones."""
+        if size < self._mask_size and not len(rows):
             return self
         new = copy.copy(self)
         new._matches = {}
-        if size >= len(self._packed):
-            new._packed = np.append(self._packed, np.full(size * 5 // 4 + 1 - len(self._packed), None))
+        if size >= self._mask_size:
+            new._mask_size = size * 5 // 4 + 1
+        if packed is not None:
+            self._listings.put(rows, packed)
         if len(rows):
-            new._packed[rows] = listings = np.fromiter(packed, object, len(packed))
-            new._segments = [*self._segments, _Segment(rows, listings, withdrawn)]
+            new._segments = [*self._segments, _Segment(rows, self._listings, withdrawn)]
         while len(new._segments) > 1 and 2 * len(new._segments[-1].rows) >= len(new._segments[-2].rows):
             new._segments[-2:] = [new._segments[-2].merged(new._segments[-1])]
         return new
 
     def listings(self, rows: Numbers) -> list[Listing | None]:
         """Row -1 has none."""
-        return [self._unpack(packed) if packed else None for packed in self.packed(rows)]
+        return [_unpacked(packed) if packed else None for packed in self.packed(rows)]
 
     def packed(self, rows: Numbers) -> list[bytes | None]:
-        return self._packed[np.minimum(rows, len(self._packed) - 1)].tolist()
+        return self._listings.get(rows)
 
     def listed(self, rows: Numbers) -> Mask:
-        return self._packed[rows].astype(np.bool_)
+        return np.fromiter(map(bool, self.packed(rows)), np.bool_, len(rows))
 
     def withdrawn(self) -> Matches:
         return self._cached(None, lambda segment: segment.withdrawn)
@@ -123,7 +145,7 @@ class CatalogIndex:
         return matches
 
     def _mask(self, find: Callable[["_Segment"], Numbers]) -> Mask:
-        mask = np.zeros(len(self._packed), np.bool_)
+        mask = np.zeros(self._mask_size, np.bool_)
         for place, segment in enumerate(self._segments):
             if place:
                 mask[segment.rows] = False
@@ -151,7 +173,7 @@ class _Column:
         return (
             np.array([value for value in values if type(value) is float]),
             rows[numeric],
-            np.fromiter(map(hash, map(str.casefold, chain.from_iterable(texts))), np.int64),  # type: ignore[arg-type]
+            _hashes([*chain.from_iterable(texts)]),
             np.repeat(rows[~numeric].astype(np.int32), np.fromiter(map(len, texts), np.intp)),
         )
 
@@ -161,25 +183,29 @@ class _Column:
             compare = COMPARISONS.get(condition.comparison, operator.eq)
             found.append(self._number_rows[compare(self.numbers, condition.number)])
         if condition.comparison == "=":
-            first = np.searchsorted(self._hashes, hash(condition.text))
-            last = np.searchsorted(self._hashes, hash(condition.text), "right")
+            [wanted] = _hashes([condition.text])
+            first, last = self._hashes.searchsorted(wanted), self._hashes.searchsorted(wanted, "right")
             found.append(self._text_rows[first:last])
         return np.concatenate(found)
 
 
 class _Segment:
-    def __init__(self, rows: Numbers, packed: NDArray[np.object_], withdrawn: Numbers) -> None:
-        self.rows = rows.astype(np.intp)
+    """Its indexes may take in listings that have changed since, but a later segment then hides those rows."""
+
+    def __init__(self, rows: Numbers, listings: PackedListings, withdrawn: Numbers) -> None:
+        self.rows = rows.astype(np.int32)
         self.withdrawn = withdrawn
-        self._packed = packed
+        self._listings = listings
         self._indexes: dict[str, Any] = {}
         self._building: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_building": defaultdict(threading.Lock)}
+
     def merged(self, later: "_Segment") -> "_Segment":
-        kept = ~np.isin(self.rows, later.rows)
         return _Segment(
-            np.append(self.rows[kept], later.rows),
-            np.append(self._packed[kept], later._packed),
+            np.append(self.rows[~np.isin(self.rows, later.rows)], later.rows),
+            self._listings,
             np.append(self.withdrawn[~np.isin(self.withdrawn, later.rows)], later.withdrawn),
         )
 
@@ -210,7 +236,7 @@ class _Segment:
 
     def _pieces(self) -> Iterator[tuple[Numbers, list[bytes | None]]]:
         for start in range(0, len(self.rows), _PIECE):
-            yield self.rows[start : start + _PIECE], self._packed[start : start + _PIECE].tolist()
+            yield self.rows[start : start + _PIECE], self._listings.get(self.rows[start : start + _PIECE])
 
     def _index_tags(self) -> _Column:
         return _Column([_Column.piece(rows, unpack_columns(packed).tags) for rows, packed in self._pieces()])
@@ -239,6 +265,13 @@ class _Segment:
                 present[grams, owners[: len(grams)]] = True
             bits[:, number * _PIECE // 8 : (number + 1) * _PIECE // 8] = np.packbits(present, axis=1)
         return bits
+
+
+def _hashes(texts: list[Any]) -> NDArray[np.int64]:
+    """Of texts in folded case. Python's own hash differs between the processes that share an index."""
+    places = {text: place for place, text in enumerate(set(texts))}
+    hashes = keys_of([text.casefold().encode(errors="surrogatepass") for text in places])
+    return hashes[np.fromiter(map(places.__getitem__, texts), np.intp, len(texts))]
 
 
 def _codes(text: str) -> NDArray[np.uint32]:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from pathlib import Path
 from typing import Unpack
 
 import msgspec
@@ -72,9 +73,9 @@ class Lookups:
     Lists of items take the keywords of `Filters`, and where the model scores them, those of `ListOptions`.
     """
 
-    def __init__(self, store: Store, *, background: bool = False) -> None:
+    def __init__(self, store: Store, *, background: bool = False, folder: Path | None = None) -> None:
         self.store = store
-        self._reloader = ModelReloader(store, background=background)
+        self._reloader = ModelReloader(store, background=background, folder=folder)
         self._active_users = ActiveUserCache()
 
     def recommend(

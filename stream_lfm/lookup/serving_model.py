@@ -7,13 +7,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
 from operator import ne
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_lfm.errors import StreamLfmError
-from stream_lfm.lookup.catalog import CatalogIndex, Mask, Numbers
+from stream_lfm.lookup.catalog import CatalogIndex, Mask, Numbers, PackedListings
+from stream_lfm.lookup.shared_model import ModelFile
+from stream_lfm.model.content import NO_TERMS, Terms, terms_of
 from stream_lfm.model.params import Params, Scale
 from stream_lfm.model.scorer import UserScorer
 from stream_lfm.model.table import ItemTable
@@ -29,7 +32,6 @@ log = logging.getLogger(__name__)
 
 QUICK_RELOAD = 1_000  # items; fewer load in a few milliseconds, so a lookup never leaves it to the follower
 _POLL_SECONDS = 0.1
-_LISTINGS_PER_PIECE = 50_000
 _UNTRAINED = Params("ratings", 2, Scale(0.0, 1.0, 0.0, 0.0))
 
 
@@ -44,6 +46,27 @@ class ModelUpdate(NamedTuple):
     superseded: bool = False  # another generation is live
 
 
+class _ScannedCatalog:
+    """Every listing and its terms, by place in a scan, which may give an item twice."""
+
+    def __init__(self, store: Store) -> None:
+        self.buffer = bytearray()
+        keys, sizes, available, terms = [NO_KEYS], [NO_KEYS], [np.empty(0, np.bool_)], [NO_TERMS]
+        count = 0
+        for some, packed in store.catalog.scan():
+            columns = unpack_columns([*packed])
+            self.buffer += b"".join(packed)
+            keys.append(some)
+            sizes.append(np.fromiter(map(len, packed), np.int64, len(packed)))
+            available.append(np.array(columns.available, np.bool_))
+            terms.append(
+                terms_of(np.arange(count, count := count + len(packed)), columns.titles, columns.tags)
+            )
+        self.keys, self.sizes = np.concatenate(keys), np.concatenate(sizes)
+        self.available = np.concatenate(available)
+        self.terms = Terms(*map(np.concatenate, zip(*terms, strict=True)))
+
+
 class ServingModel:
     """One generation's item rows and the catalogue, under one numbering of the items.
 
@@ -54,25 +77,21 @@ class ServingModel:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.layout = store.layout
-        self.read_at = time.monotonic()  # it reflects everything that was stored before then
+        self.loaded_at = self.read_at = time.monotonic()  # it reflects all that was stored before `read_at`
         self.position = store.feed.head().position  # before the scans, so that no change is missed
         self.outdated = False  # the feed cannot bring it up to date, so it has to be loaded anew
         self.lost_feed = False  # even its listings may be out of date
         with ThreadPoolExecutor(1) as pool:  # Redis works on one scan while the other's reply is parsed
-            scanned = pool.submit(lambda: list(store.catalog.scan()))
+            scanned = pool.submit(_ScannedCatalog, store)
             self._cache = cache = ItemFactorCache.load(store, serving=True)
         self.generation = cache.generation.number if cache else None
         self.generation_id = cache.generation.id if cache else None
         self.table = cache.table if cache else ItemTable(_UNTRAINED)
         self._index = cache.index if cache else KeyIndex()
-        self.catalog = CatalogIndex()
         self._unlisted: dict[int, Listing] = {}  # the ids of items that no `set_item` named, by key
         self._departures = 0
         self._fallback_scorer: UserScorer | None = None
-        pieces = scanned.result()
-        keys, places = np.unique(np.concatenate([NO_KEYS, *(keys for keys, _ in pieces)]), return_index=True)
-        packed = np.array([listing for _, listings in pieces for listing in listings], object)
-        self._put_listings(keys, packed[places].tolist())
+        self.catalog = self._put_catalog(scanned.result())
 
     @property
     def keys(self) -> Keys:
@@ -171,34 +190,48 @@ class ServingModel:
             for key in changed.tolist():
                 self._unlisted.pop(key, None)
 
+    def _put_catalog(self, scanned: _ScannedCatalog) -> CatalogIndex:
+        rows = self._add(scanned.keys)
+        places = np.full(len(self._index) + 1, -1)  # of each row in the scan
+        places[rows] = np.arange(len(rows))
+        listed, ends = np.flatnonzero(places >= 0), np.cumsum(scanned.sizes)
+        spans = np.zeros((len(places), 2), np.int64)
+        spans[listed] = np.column_stack([ends - scanned.sizes, ends])[places[listed]]
+        if self._cache:
+            term_places, hashes = scanned.terms
+            kept = (places[rows] == np.arange(len(rows)))[term_places]
+            self.table.put_terms(listed, Terms(rows[term_places[kept]], hashes[kept]))
+        catalog = CatalogIndex(PackedListings(np.frombuffer(scanned.buffer, np.uint8), spans))
+        return catalog.updated(len(self._index), listed, None, listed[~scanned.available[places[listed]]])
+
     def _put_listings(self, keys: Keys, packed: list[bytes | None]) -> None:
-        replaced = self.catalog.packed(self.rows(keys))
-        known, rows = len(self._index), self._index.add(keys)
-        if len(self._index) > known:
-            self.table.reserve(np.arange(known, len(self._index), dtype=np.int32), self.keys[known:])
-        available = np.empty(len(rows), np.bool_)
-        for start in range(0, len(rows), _LISTINGS_PER_PIECE):
-            piece = slice(start, start + _LISTINGS_PER_PIECE)
-            titles, tags, available[piece] = unpack_columns(packed[piece])
-            described = rows[piece]
-            if any(replaced[piece]):  # a new price, say, should not make the model index terms again
-                old = unpack_columns(replaced[piece])
-                changed = [*map(ne, zip(titles, tags, strict=True), zip(old.titles, old.tags, strict=True))]
-                described, titles, tags = (
-                    described[changed],
-                    [*compress(titles, changed)],
-                    [*compress(tags, changed)],
+        rows = self._add(keys)
+        withdrawn = rows[:0]
+        if len(rows):
+            old, new = unpack_columns(self.catalog.packed(rows)), unpack_columns(packed)
+            withdrawn = rows[~np.array(new.available, np.bool_)]
+            # A new price, say, should not make the model index terms again.
+            changed = [*map(ne, zip(*new[:2], strict=True), zip(*old[:2], strict=True))]
+            if self._cache and any(changed):
+                self.table.describe(
+                    rows[changed], [*compress(new.titles, changed)], [*compress(new.tags, changed)]
                 )
-            if self._cache and len(described):
-                self.table.describe(described, titles, tags)
-        self.catalog = self.catalog.updated(len(self._index), rows, packed, rows[~available])
+        self.catalog = self.catalog.updated(len(self._index), rows, packed, withdrawn)
+
+    def _add(self, keys: Keys) -> NDArray[np.int32]:
+        """These items' rows. One that has no ratings keeps a row of zeros, which takes no memory."""
+        rows = self._index.add(keys)
+        self.table.grow(len(self._index))
+        return rows
 
 
 class ModelReloader:
     """Thread-safe. With `background`, a thread loads each new serving model while the old one answers."""
 
-    def __init__(self, store: Store, *, background: bool = False) -> None:
+    def __init__(self, store: Store, *, background: bool = False, folder: Path | None = None) -> None:
+        """Processes that give the same `folder` share one copy of each model."""
         self._store = store
+        self._file = ModelFile(folder, store) if folder else None
         self._model: ServingModel | None = None
         self._updating = threading.Lock()  # held only to apply what has been read already
         self._loading = threading.Lock()  # only lookups that have no model to answer from wait for it
@@ -259,13 +292,27 @@ class ModelReloader:
             model = self._model
             if model is None or model.outdated or model.layout is not store.layout:
                 store.attach(create=False)
-                loaded = ServingModel(store)
-                loaded.table.prepare()  # once, rather than by each waiting lookup
-                if model and threading.current_thread() is self._follower:
-                    loaded.catalog.build_indexes()
+                if self._file:
+                    loaded = self._load_shared(self._file, model)
+                else:
+                    loaded = self._read(indexed=bool(model) and threading.current_thread() is self._follower)
                 with self._updating:
                     self._model = model = loaded
             return model
+
+    def _load_shared(self, file: ModelFile, outdated: ServingModel | None) -> ServingModel:
+        with file.locked():
+            shared: ServingModel | None = file.read()
+            if shared and not (outdated and outdated.loaded_at >= shared.loaded_at):
+                return shared
+            return file.share(self._read(indexed=True))
+
+    def _read(self, indexed: bool) -> ServingModel:
+        model = ServingModel(self._store)
+        model.table.prepare()  # once, rather than by each waiting lookup
+        if indexed:
+            model.catalog.build_indexes()
+        return model
 
     def _refresh(self) -> ServingModel:
         return self.model(wait=True)

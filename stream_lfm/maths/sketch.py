@@ -1,12 +1,13 @@
 """A byte-per-factor copy of a table, which lets a top-n search rule rows out cheaply."""
 
 import numpy as np
+from numba import float32, int8, int64
 from numpy.typing import NDArray
 
+from stream_lfm.maths.jit import kernel, reads
+from stream_lfm.maths.problem import TABLE, float_rows
 from stream_lfm.maths.simd import LANES
 from stream_lfm.maths.solve import Floats, aligned_zeros
-
-_BLOCK_ROWS = 8192
 
 
 class Sketch:
@@ -22,13 +23,7 @@ class Sketch:
         """Record the new values of these rows, growing to fit. Rows never put count as zeros."""
         if len(numbers) and (needed := int(numbers.max()) + 1) > len(self.norms):
             self._grow(max(needed, len(self.norms) * 3 // 2))
-        for start in range(0, len(numbers), _BLOCK_ROWS):
-            chosen = numbers[start : start + _BLOCK_ROWS]
-            block = rows[start : start + _BLOCK_ROWS].astype(np.float64)
-            steps = np.abs(block).max(axis=1) / 127
-            self.codes[chosen, : block.shape[1]] = np.rint(block / np.maximum(steps, 1e-300)[:, None])
-            self.steps[chosen] = steps
-            self.norms[chosen] = np.sqrt(np.einsum("ij,ij->i", block, block))
+        _encode(float_rows(rows), numbers.astype(np.int64), self.codes, self.steps, self.norms)
 
     def _grow(self, capacity: int) -> None:
         count, width = self.codes.shape
@@ -37,3 +32,17 @@ class Sketch:
         self.codes = codes
         self.steps = np.pad(self.steps, (0, capacity - count))
         self.norms = np.pad(self.norms, (0, capacity - count))  # last: its length says what a search may read
+
+
+@kernel((TABLE, reads(int64), int8[:, ::1], float32[::1], float32[::1]))
+def _encode(
+    rows: Floats, numbers: NDArray[np.int64], codes: NDArray[np.int8], steps: Floats, norms: Floats
+) -> None:
+    for at, number in enumerate(numbers):
+        largest = squares = 0.0
+        for value in rows[at]:
+            largest, squares = max(largest, abs(value)), squares + np.float64(value) ** 2
+        per_step = 127 / max(largest, 1e-300)
+        for column in range(rows.shape[1]):
+            codes[number, column] = np.rint(rows[at, column] * per_step)
+        steps[number], norms[number] = largest / 127, np.sqrt(squares)

@@ -184,7 +184,8 @@ class ContentIndex:
     def _vectors(self, rows: NDArray[np.int32], numbers: NDArray[np.intp], item_count: int) -> Lists:
         weights = self._rarity[numbers]
         weights /= np.sqrt(np.bincount(rows, weights**2, item_count))[rows]
-        order, lengths = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=item_count)
+        order = np.sort(rows.astype(np.int64) << 32 | np.arange(len(rows))) & 0xFFFFFFFF  # a stable argsort
+        lengths = np.bincount(rows, minlength=item_count)
         return Lists(
             offsets(lengths), numbers[order].astype(np.int32), weights[order].astype(np.float32)[:, None]
         )

@@ -7,17 +7,21 @@ to the boost, so one exact search serves any set of signals.
 from typing import Protocol
 
 import numpy as np
-from numba import float32, int32, int64
+from numba import boolean, float32, int32, int64
 from numpy.typing import NDArray
 
 from stream_lfm.maths import simd
 from stream_lfm.maths.jit import kernel, reads
+from stream_lfm.maths.problem import TABLE
 from stream_lfm.maths.simd import CACHE_LINE_FLOATS
 from stream_lfm.maths.solve import Floats
 from stream_lfm.maths.topk import search, top_n
 from stream_lfm.model.links import LISTS, LONGEST, Lists
 from stream_lfm.model.rows import Numbers
 from stream_lfm.model.table import ItemTable, Mask
+
+_AHEAD = 12  # rows that are prefetched
+_BLOCK = 2_048  # items whose scores stay in the L1 cache
 
 
 class Evidence(Protocol):
@@ -61,10 +65,12 @@ class ItemFeatures:
 
 @kernel((reads(float32, 2), reads(float32), float32[::1]))
 def _add_features(features: Floats, weights: Floats, boost: Floats) -> None:
-    for feature in range(len(weights)):
-        values, weight = features[feature], weights[feature]
-        for row in range(len(boost) if weight else 0):
-            boost[row] += weight * values[row]
+    for start in range(0, len(boost), _BLOCK):
+        scores = boost[start : start + _BLOCK]
+        for feature in range(len(weights)):
+            values, weight = features[feature, start:], weights[feature]
+            for row in range(len(scores) if weight else 0):
+                scores[row] += weight * values[row]
 
 
 class Queries:
@@ -76,7 +82,7 @@ class Queries:
     def __init__(
         self, table: ItemTable, items: Numbers, pulls: Floats, lower: Floats, vectors: Floats
     ) -> None:
-        self._table, self._items, self._pulls, self._lower, self._vectors = (
+        self._table, self._items, self._pulls, self._lower, self.vectors = (
             table,
             items,
             pulls,
@@ -85,18 +91,22 @@ class Queries:
         )
         self._inverse: NDArray[np.float64] | None = None
 
+    @property
+    def factors(self) -> Floats:
+        return self._table.factors
+
     def candidates(self, n: int, seen: Numbers) -> Numbers:
         if not self.is_personal(seen):
             return seen[:0]
         return search(
-            self._table.factors, self._vectors.sum(axis=0), n, exclude=seen, sketch=self._table.sketch
+            self._table.factors, self.vectors.sum(axis=0), n, exclude=seen, sketch=self._table.sketch
         )[0]
 
     def features(self, rows: Numbers) -> Floats:
-        return self._vectors @ self._table.factors[rows].T
+        return self.vectors @ self._table.factors[rows].T
 
     def add_to(self, query: Floats, boost: Floats, weights: Floats) -> None:
-        query += weights @ self._vectors
+        query += weights @ self.vectors
 
     def explain(self, row: int, weights: Floats, parts: NDArray[np.float64]) -> None:
         table = self._table
@@ -108,7 +118,7 @@ class Queries:
         )
 
     def is_personal(self, seen: Numbers) -> bool:
-        return bool(self._vectors.any())
+        return bool(self.vectors.any())
 
 
 class Votes:
@@ -124,25 +134,25 @@ class Votes:
     ) -> None:
         self._votes, self._entries = (*lists, sources, weights), entries
         self.slots = np.zeros(item_count, np.int32)  # each item's place in the totals; 0 has no votes
-        self.rows, self._totals = _tally(*self._votes, self.slots)
+        self.rows, self.totals = _tally(*self._votes, self.slots)
 
     def candidates(self, n: int, seen: Numbers) -> Numbers:
-        totals = self._totals.sum(axis=0)
+        totals = self.totals.sum(axis=0)
         totals[self.slots[seen]] = totals[0] = 0
         best = totals.argpartition(max(len(totals) - n, 0))[-n:]
         return self.rows[best[totals[best] > 0]].astype(np.int64)
 
     def features(self, rows: Numbers) -> Floats:
-        totals = self._totals[:, self.slots[rows]]
+        totals = self.totals[:, self.slots[rows]]
         return np.concatenate([totals, np.sqrt(totals)])
 
     def add_to(self, query: Floats, boost: Floats, weights: Floats) -> None:
-        _add_totals(self.rows, self._totals, weights, boost)
+        _add_totals(self.rows, self.totals, weights, boost)
 
     def explain(self, row: int, weights: Floats, parts: NDArray[np.float64]) -> None:
         """Each total's worth is shared among the entries in proportion to their votes."""
         if slot := self.slots[row]:
-            totals = self._totals[:, slot]
+            totals = self.totals[:, slot]
             per_vote = weights[: len(totals)] + weights[len(totals) :] / np.sqrt(np.maximum(totals, 1e-30))
             parts += np.bincount(self._entries, _votes_for(*self._votes, row, per_vote), len(parts))
 
@@ -157,28 +167,26 @@ class Unrated:
     """
 
     def __init__(self, live: Mask, queries: Queries, query: int, votes: Votes, total: int) -> None:
-        self._unrated, self._votes = ~live, votes
+        self._live, self._votes = live, votes
+        self._columns = queries.factors, queries.vectors[query], votes.rows, votes.totals[total]
         self._parts: tuple[tuple[Evidence, int], ...] = (queries, query), (votes, total)
 
     def candidates(self, n: int, seen: Numbers) -> Numbers:
         return np.empty(0, np.int64)
 
     def features(self, rows: Numbers) -> Floats:
-        features, unrated = np.zeros((3, len(rows)), np.float32), self._unrated[rows]
+        features, unrated = np.zeros((3, len(rows)), np.float32), ~self._live[rows]
         chosen = np.flatnonzero(unrated & (self._votes.slots[rows] > 0))
         features[:2, chosen] = [evidence.features(rows[chosen])[at] for evidence, at in self._parts]
         features[2] = unrated
         return features
 
     def add_to(self, query: Floats, boost: Floats, weights: Floats) -> None:
-        rows = self._votes.rows[1:]
-        rows = rows[self._unrated[rows]]
-        boost[rows] += weights[:2] @ self.features(rows)[:2]
-        boost += weights[2] * self._unrated
+        _add_unrated(self._live, *self._columns, weights, boost)
 
     def explain(self, row: int, weights: Floats, parts: NDArray[np.float64]) -> None:
-        parts[-1] += weights[2] * self._unrated[row]
-        if self._unrated[row] and self._votes.slots[row]:
+        parts[-1] += weights[2] * (not self._live[row])
+        if not self._live[row] and self._votes.slots[row]:
             for (evidence, at), weight in zip(self._parts, weights, strict=False):
                 own = np.zeros(len(evidence.features(np.array([row]))), np.float32)
                 own[at] = weight
@@ -186,6 +194,35 @@ class Unrated:
 
     def is_personal(self, seen: Numbers) -> bool:
         return False
+
+
+@kernel(
+    (reads(boolean), TABLE, reads(float32), reads(int32), reads(float32), reads(float32), float32[::1]),
+    uses=(simd,),
+)
+def _add_unrated(
+    live: Mask,
+    factors: Floats,
+    query: Floats,
+    rows: NDArray[np.int32],
+    totals: Floats,
+    weights: Floats,
+    boost: Floats,
+) -> None:
+    for row in range(len(boost)):
+        boost[row] += np.float32(0) if live[row] else weights[2]
+    slots, count = np.empty(len(rows), np.int32), 0
+    for slot in range(1, len(rows)):
+        slots[count] = slot
+        count += not live[np.uint32(rows[slot])]
+    table, stride = simd.pointer_to(factors.ctypes.data), factors.strides[0] >> 2
+    for at in range(count):
+        upcoming = rows[slots[min(at + _AHEAD, count - 1)]] * stride
+        for column in range(0, len(query), CACHE_LINE_FLOATS):
+            simd.prefetch(table, upcoming + column)
+        row = rows[slots[at]]
+        product = simd.dot(simd.advance(table, row * stride), simd.pointer_to(query.ctypes.data), len(query))
+        boost[row] += weights[0] * product + weights[1] * totals[slots[at]]
 
 
 _VOTES = (*LISTS, reads(int32), reads(float32, 2, "A"))

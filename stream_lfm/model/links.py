@@ -41,11 +41,13 @@ class Lists(NamedTuple):
 
     def renumbered(self, numbers: NDArray[np.int32]) -> "Lists":
         """Item-to-item lists in which item i is called numbers[i]."""
+        if (numbers == np.arange(len(numbers))).all():
+            return self
         lengths, starts = np.zeros((2, numbers.max(initial=-1) + 1), np.int64)
         lengths[numbers], starts[numbers] = np.diff(self.indptr), self.indptr[:-1]
         indptr = offsets(lengths)
         links = (starts - indptr[:-1]).repeat(lengths) + np.arange(indptr[-1])
-        return Lists(indptr, numbers[self.items[links]], self.values[links])
+        return Lists(indptr, numbers.take(self.items.take(links)), self.values.take(links, axis=0))
 
     def transposed(self, size: int) -> "Lists":
         """For each of so many items, the lists that hold it. Only the first column of values is kept."""

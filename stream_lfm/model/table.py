@@ -3,11 +3,13 @@
 import copy
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_lfm.maths.parallel import run_chunks
 from stream_lfm.maths.sketch import Sketch
 from stream_lfm.maths.solve import Floats, aligned_zeros, gram_of
 from stream_lfm.model.content import NO_TERMS, ContentIndex, TermFactors, Terms, terms_of
@@ -21,6 +23,7 @@ from stream_lfm.model.trending import PRIOR_LENGTH, Trends, trends_of
 ALWAYS_FRESH_ROWS = 20_000
 KEPT_SECONDS_PER_ROW = 5e-7
 SKETCH_FROM = 4_000  # rows
+_BLOCK_ROWS = 16_384
 
 Mask = NDArray[np.bool_]
 
@@ -35,7 +38,7 @@ class Associations(NamedTuple):
 class _Searched(NamedTuple):
     """What a search scans."""
 
-    factors: Floats
+    factors: Floats | None  # None is the rows' own
     sketch: Sketch | None
     term_places: NDArray[np.int32] | None  # given if the factors include what items' terms suggest
 
@@ -135,7 +138,8 @@ class ItemTable:
     @property
     def factors(self) -> Floats:
         """The ranking factors that are served: an item with few ratings leans on its terms' factors."""
-        return self._current_search().factors[: self.size]
+        served = self._current_search().factors
+        return self.rows[:, self.params.ranking] if served is None else served[: self.size]
 
     @property
     def sketch(self) -> Sketch | None:
@@ -212,10 +216,10 @@ class ItemTable:
         clone._reallocate(self.size)
         return clone
 
-    def grow(self, size: int) -> None:
-        """Have at least so many rows."""
-        if size > len(self._rows):
-            self._reallocate(max(size, len(self._rows) * 3 // 2))
+    def grow(self, size: int, room: int = 0) -> None:
+        """Have at least so many rows, and room for so many."""
+        if max(size, room) > len(self._rows):
+            self._reallocate(max(size, room, len(self._rows) * 3 // 2))
         if self.size < SKETCH_FROM <= size:
             self._searched = None
         self.size = max(self.size, size)
@@ -225,7 +229,7 @@ class ItemTable:
         rows[: self.size] = self.rows
         flags = np.zeros((3, capacity), np.bool_)
         flags[:, : self.size] = self.live, self._described[: self.size], self.listable
-        self._counts = rows[:, COUNT].copy()
+        self._counts = np.pad(self.counts, (0, capacity - self.size))
         self._rows, (self._live, self._described, self._listable) = rows, flags
         self._trends = self._searched = self._prediction_sketch = None
 
@@ -234,17 +238,18 @@ class ItemTable:
         if searched is None:
             capacity, size = len(self._rows), self.params.factors
             searched = _Searched(
-                aligned_zeros(capacity, size) if content and model else self._rows[:, self.params.ranking],
+                aligned_zeros(capacity, size) if content and model else None,
                 Sketch(size, capacity) if self.size >= SKETCH_FROM else None,
                 content.places_in(model) if content and model else None,
             )
-            self._update_search(content, searched, np.arange(self.size))
+            update, blocks = partial(self._update_search, content, searched), range(0, self.size, _BLOCK_ROWS)
+            run_chunks(lambda start, stop: update(np.arange(start, stop)), [*(blocks or [0]), self.size])
             self._searched = searched
         return searched
 
     def _update_search(self, content: ContentIndex | None, searched: _Searched, numbers: Numbers) -> None:
         factors, model = self._rows[numbers, self.params.ranking], self.associations.term_factors
-        if content and model and searched.term_places is not None:
+        if content and model and searched.factors is not None and searched.term_places is not None:
             factors[~self._live[numbers]] = 0
             content.add_suggested(model, searched.term_places, numbers, self._counts[numbers], factors)
             searched.factors[numbers] = factors

@@ -69,7 +69,7 @@ def train_locally(job: Job) -> Built:
     store.factors.save(
         job.generation, Side.ITEM, FactorRows(items.keys, item_versions, item_counts, trained.item_rows)
     )
-    save_associations(store, job.generation, items.keys, trained.associations)
+    save_associations(store, job.generation, items.keys, item_counts, trained.associations)
     return Built(trained.params, trained.history, users)
 
 

@@ -49,7 +49,8 @@ class SparkEngine:
                     corpus, job.store.feedback, job.settings, previous, job.on_iteration, terms=terms
                 )
                 params = table.params
-                save_associations(job.store, job.generation, plan.items.keys, table.associations)
+                counts = table.counts[: len(plan.items.keys)]
+                save_associations(job.store, job.generation, plan.items.keys, counts, table.associations)
                 users, items = trained.users.layout, trained.items.layout
                 item_rows = table_of(cluster, items, table.rows)
                 user_stamps = _stamps(plan.users, corpus.counts, corpus.last_times)

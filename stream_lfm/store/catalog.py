@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from stream_lfm.events.batch import Attribute, ItemDetails
-from stream_lfm.store.hashes import ROWS_PER_CALL, read_fields, scan
-from stream_lfm.store.layout import Keys, Layout, Shard, keys_from
+from stream_lfm.store.hashes import ROWS_PER_CALL, read_fields, scan, scan_shards
+from stream_lfm.store.layout import Keys, Layout, Shard
 from stream_lfm.store.servers import Servers
 
 _PARTS = ("n", "t", "g", "a")  # the id, title, tags and availability
@@ -49,9 +49,10 @@ class _Stored(msgspec.Struct, gc=False):
     a: _Part = _Part(0, True)
 
 
-_UNLISTED = _Stored(_Part(0))
+_UNLISTED = msgspec.msgpack.encode(_Stored(_Part(0)))
 _decode_parts = msgspec.msgpack.Decoder(dict[str, _Part]).decode
 _decode_stored = msgspec.msgpack.Decoder(_Stored).decode
+_decode_many = msgspec.msgpack.Decoder(list[_Stored]).decode
 
 
 def pack(item: str, time: int, details: ItemDetails) -> bytes:
@@ -76,7 +77,8 @@ def unpack_attributes(packed: bytes | None) -> dict[str, Any]:
 
 def unpack_columns(packed: list[bytes | None]) -> ListingColumns:
     """None stands for an item with no listing."""
-    stored = [_decode_stored(listing) if listing else _UNLISTED for listing in packed]
+    array = b"\xdd" + len(packed).to_bytes(4, "big")  # msgpack's header; one call decodes twice as fast
+    stored = _decode_many(b"".join([array, *(listing or _UNLISTED for listing in packed)]))
     return ListingColumns(
         [one.t.value for one in stored], [one.g.value for one in stored], [one.a.value for one in stored]
     )
@@ -91,11 +93,12 @@ class Catalog:
         """Each key's packed listing. An item that no `set_item` named has none."""
         return read_fields(self._servers, self._layout, "listings", keys)
 
+    def size(self) -> int:
+        return sum(self._servers.run([shard.call("HLEN", "listings") for shard in self._layout.shards]))
+
     def scan(self) -> Iterator[tuple[Keys, list[bytes]]]:
         """Every key and its packed listing, in pieces. While items are added, one may come twice."""
-        for shard in self._layout.shards:
-            for piece in scan(self._servers, shard, "listings"):
-                yield keys_from(list(piece)), list(piece.values())
+        return scan_shards(self._servers, self._layout, "listings")
 
     def read(self) -> dict[int, Listing]:
         return {

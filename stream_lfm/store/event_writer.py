@@ -136,7 +136,8 @@ class EventWriter:
             limit = _HISTORIES_BESIDE_LOOKUPS if has_lookups else _HISTORIES_PER_SCRIPT
             limit = events.slice_limit = events.slice_limit or limit
             queues = [
-                list(self._slices(write, shard, (homes == shard.number) | everywhere, limit)) for shard in shards
+                list(self._slices(write, shard, (homes == shard.number) | everywhere, limit))
+                for shard in shards
             ]
             # A slice of a source is refused until the one before it is applied, so all can be sent at once.
             sent = [queue[:1] if events.token else queue for queue in queues]

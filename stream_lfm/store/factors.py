@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.store.hashes import ROWS_PER_CALL, read_fields, scan
+from stream_lfm.store.hashes import ROWS_PER_CALL, read_fields, scan_shards
 from stream_lfm.store.layout import Keys, Layout, Side, fields_of, keys_from
 from stream_lfm.store.servers import Call, Servers
 
@@ -55,9 +55,8 @@ class Factors:
 
     def scan(self, generation: str, side: Side, width: int) -> Iterator[FactorRows]:
         """Every stored row, in pieces. While rows are being added or removed, one may come twice."""
-        for shard in self._layout.shards:
-            for piece in scan(self._servers, shard, _name(generation, side)):
-                yield _parse(keys_from(list(piece)), list(piece.values()), width)
+        for keys, values in scan_shards(self._servers, self._layout, _name(generation, side)):
+            yield _parse(keys, values, width)
 
     def counts(self, side: Side, keys: Keys) -> NDArray[np.int64]:
         """How many ratings each row had when it was last solved."""

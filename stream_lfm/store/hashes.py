@@ -1,13 +1,14 @@
 """Bulk access to Redis hashes that are spread over the shards."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_lfm.store.layout import Keys, Layout, Shard, fields_of
-from stream_lfm.store.servers import Servers
+from stream_lfm.store.layout import Keys, Layout, Shard, fields_of, keys_from
+from stream_lfm.store.servers import Servers, Started
 
 # Bulk work holds Redis for a millisecond or two at a time: a live batch may wait that long per round trip.
 ROWS_PER_CALL = 500
@@ -31,6 +32,22 @@ def scan(servers: Servers, shard: Shard, name: str, command: str = "HSCAN") -> I
         yield as_dict(flat)
         if cursor == b"0":
             return
+
+
+def scan_shards(servers: Servers, layout: Layout, name: str) -> Iterator[tuple[Keys, list[bytes]]]:
+    """The keys and values of every shard's hash, in pieces; Redis reads the next meanwhile."""
+
+    def ask() -> Started:
+        return servers.start(shard.call("HSCAN", name, at, "COUNT", ROWS_PER_CALL) for shard, at in cursors)
+
+    cursors = [(shard, b"0") for shard in layout.shards]
+    asked = ask()
+    while cursors:
+        replies = asked.replies()
+        cursors = [(shard, at) for (shard, _), (at, _) in zip(cursors, replies, strict=True) if at != b"0"]
+        asked = ask()
+        flat = [*chain.from_iterable(piece for _, piece in replies)]
+        yield keys_from(flat[::2]), flat[1::2]
 
 
 def read_all(servers: Servers, shard: Shard, name: str) -> dict[bytes, bytes]:

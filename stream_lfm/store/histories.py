@@ -148,7 +148,9 @@ class Histories:
         head, *replies = self._servers.run([head_call(self._layout), *reads, *calls])
         if len(users) == 1:  # `Segments` would cost more than the merge of one row
             record = RECORD[Side.USER]
-            base, tail = (part[: len(part) - len(part) % record.itemsize] if part else b"" for part in replies[0])
+            base, tail = (
+                part[: len(part) - len(part) % record.itemsize] if part else b"" for part in replies[0]
+            )
             records, middle = np.frombuffer(base + tail, record), len(base) // record.itemsize
             bounds = np.array([[min(middle, 1), middle, len(records)]])  # a base starts with its header
         else:

@@ -1,6 +1,6 @@
 """One generation's item rows in memory, kept current through the change feed."""
 
-from itertools import islice
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,6 @@ from stream_lfm.store.layout import Keys, Side
 from stream_lfm.store.merge import Entries
 from stream_lfm.store.store import Store
 
-_PIECES_PER_PUT = 250  # of a scan; the allocator gives arrays this large back to the system
-
 
 def as_rows(entries: Entries, numbers: NDArray[np.int32]) -> Rows:
     """Entries for the model, given the row number of each one's other side."""
@@ -38,10 +36,18 @@ def catalog_terms(store: Store, items: KeyIndex) -> Terms:
     return NO_TERMS.replaced(pieces, len(items) + len(others))
 
 
-def save_associations(store: Store, generation: str, keys: Keys, associations: Associations) -> None:
-    """`keys` are those of the item numbers in the links."""
-    arrays = {"keys": keys}
+def save_associations(
+    store: Store, generation: str, keys: Keys, counts: NDArray[np.number], associations: Associations
+) -> None:
+    """`keys` and `counts` are those of the item numbers in the links.
+
+    A serving model takes its numbering from here. With the most rated items first, the rows that change most
+    share pages, and a search meets its best rows early.
+    """
+    order = np.argsort(-counts, kind="stable")
+    arrays, numbers = {"keys": keys[order]}, np.argsort(order).astype(np.int32)
     for kind, lists in associations.links.items():
+        lists = lists.renumbered(numbers)
         items = lists.items.astype(np.min_scalar_type(len(keys)))
         packed = Lists(lists.indptr, items, lists.values.astype(np.float16))
         arrays |= {f"{kind}.{part}": array for part, array in packed._asdict().items()}
@@ -63,16 +69,17 @@ class ItemFactorCache:
         self.index = KeyIndex()
         self.position = store.feed.head().position  # first, so that changes during the scan are followed
         stored = store.factors.scan(generation.id, Side.ITEM, generation.params.width)
-        rated, pieces = (rows.take(rows.counts > 0) for rows in stored), []
-        while run := list(islice(rated, _PIECES_PER_PUT)):
-            pieces.append(FactorRows(*map(np.concatenate, zip(*run, strict=True))))
-        # Each Redis scans in its own order; numbering by key makes a warm start reproducible.
-        self.index.add(np.sort(np.concatenate([NO_KEYS, *(rows.keys for rows in pieces)])))
-        self.table.grow(len(self.index))
-        while pieces:
-            self.put(pieces.pop())
+        pieces: Iterable[FactorRows] = (rows.take(rows.counts > 0) for rows in stored)
         if serving:
+            room = max(store.totals().items, store.catalog.size())
+            self.table.grow(0, room + room // 20)
             self.table.associate(self.read_associations())
+        else:
+            # Each Redis scans in its own order; numbering by key makes a warm start reproducible.
+            pieces = list(pieces)
+            self._add(np.sort(np.concatenate([NO_KEYS, *(rows.keys for rows in pieces)])))
+        for rows in pieces:
+            self.table.put(self._add(rows.keys), rows.vectors)
 
     @classmethod
     def load(cls, store: Store, serving: bool = False) -> "ItemFactorCache | None":
@@ -88,9 +95,9 @@ class ItemFactorCache:
             names = [f"{name}.{field}" for field in fields]
             return [arrays[one] for one in names] if arrays.keys() >= {"keys", *names} else []
 
-        numbers = self.numbers(arrays.get("keys", NO_KEYS))
+        numbers = self._add(arrays.get("keys", NO_KEYS))
         links = {
-            kind: Lists(found[0], found[1], found[2].astype(np.float32)).renumbered(numbers)
+            kind: Lists(found[0], found[1].astype(np.int32), found[2].astype(np.float32)).renumbered(numbers)
             for kind in {name.partition(".")[0] for name in arrays}
             if (found := parts(kind, Lists._fields))
         }
@@ -128,3 +135,8 @@ class ItemFactorCache:
                 self.put(self._store.factors.read(self.generation.id, Side.ITEM, changes.items, width))
             self.position = changes.position
         return changes
+
+    def _add(self, keys: Keys) -> NDArray[np.int32]:
+        numbers = self.index.add(keys)
+        self.table.grow(len(self.index))
+        return numbers

@@ -258,7 +258,13 @@ class Store:
         self.histories = histories = Histories(servers, layout, types)
         self.pairs = pairs = PairEditor(servers, layout, histories)
         self.event_writer = writer = EventWriter(
-            servers, layout, types, impressions, LookupTraffic(self.server_facts), settings.event_id_memory, description.floors
+            servers,
+            layout,
+            types,
+            impressions,
+            LookupTraffic(self.server_facts),
+            settings.event_id_memory,
+            description.floors,
         )
         merges = UserMerges(servers, layout, histories, pairs, writer, markers, types, impressions)
         self.erasure = Erasure(

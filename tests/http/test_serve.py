@@ -89,3 +89,12 @@ def test_after_sigterm_it_turns_unready_and_still_serves(run_cli, filled, worker
         ok(api.get("/healthz"))
     server.send_signal(signal.SIGINT)
     assert server.wait(60) == 0
+
+
+def test_workers_filter_alike_from_their_shared_items(run_cli, filled):
+    with Recommender(filled) as lfm:
+        expected = [one.item for one in lfm.recommend("Comedy-fan-1", tags="comedy")]
+    _, url = start(run_cli, filled, "--workers", 2)
+    for _ in range(40):
+        with client(url) as api:
+            assert [one["item"] for one in ok(api.get(f"{LIST}?tags=COMEDY"))["items"]] == expected != []
