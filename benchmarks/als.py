@@ -161,7 +161,7 @@ def exact_solve_rate(train: Workload, factors: int) -> float:
     return operations / seconds / 1e9
 
 
-def run(factor_counts=(32, 64, 128), scale: float = 1.0) -> Iterator[Comparison]:
+def run(factor_counts: tuple[int, ...], scale: float = 1.0) -> Iterator[Comparison]:
     """Every comparison, with 2% of the workload held out."""
     events = workload.shuffled(scale)
     train, held_out = events.split(len(events.users) // 50)

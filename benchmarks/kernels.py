@@ -9,13 +9,13 @@ from benchmarks.table import Row, duration, markdown
 
 
 def iterations(rig: Rig) -> Iterator[Row | str]:
-    factor_counts = (32, 64, 128) if rig.scale == 1 else (32,)
+    factor_counts = (16, 32, 50, 128, 200) if rig.scale == 1 else (32,)
     everyone = []
     for work, group in groupby(als.run(factor_counts, rig.scale), lambda one: one.work):
         everyone += (peers := list(group))
         best = min(peers, key=lambda one: one.peer_seconds)
         against = f"{best.peer}: {duration(best.peer_seconds)}"
-        yield Row(work, duration(best.our_seconds), against, best.ratio, 2, best.sound)
+        yield Row(work, duration(best.our_seconds), against, best.ratio, 3, best.sound)
     cells = [(one.work, one.peer, duration(one.peer_seconds), one.note) for one in everyone]
     yield markdown(("Work", "Peer", "Its time", "Held-out accuracy, ours against its"), cells)
 

@@ -24,6 +24,7 @@ from stream_lfm.model.fold_in import predict_pairs
 from stream_lfm.retrain.run import retrain
 from stream_lfm.settings import Settings
 from stream_lfm.settings.loading import load_settings
+from stream_lfm.store.keyed_events import KeyedEvents
 from stream_lfm.store.layout import Side, keys_of
 from stream_lfm.store.store import Store
 
@@ -42,9 +43,7 @@ def fill(store: Store, training: Workload) -> None:
         some = training.take(events)
         ops, positions = np.full(len(some.users), Op.RATE, np.int8), np.arange(len(some.users))
         columns = some.users, some.items, some.ratings.astype(np.float64), times[events], positions
-        store.event_writer.write(
-            store.event_writer.prepare([EventBatch(users, items, ops, *columns)]), "benchmark"
-        )
+        store.event_writer.write(KeyedEvents([EventBatch(users, items, ops, *columns)]), "benchmark")
     store.dirty_flags.clear(store.dirty_flags.read())
     for shard in store.layout.shards:
         store.histories.compact(Side.USER, shard)  # as any earlier retrain leaves them

@@ -293,7 +293,9 @@ class Backend:
 def _warm_recommender(settings: Settings, folder: Path | None) -> Recommender:
     lfm = Recommender(settings, background=True, folder=folder)
     try:
-        lfm.recommend(next(iter(lfm.recent_users(1)), None), context=[found.item for found in lfm.trending(1)])
+        lfm.recommend(
+            next(iter(lfm.recent_users(1)), None), context=[found.item for found in lfm.trending(1)]
+        )
     except BaseException:
         lfm.close()
         raise

@@ -10,6 +10,7 @@ from stream_lfm.errors import InputError, UsageError
 from stream_lfm.maths import heads
 from stream_lfm.maths.entries import SparseRows, entries_of
 from stream_lfm.maths.loss import measure_fit
+from stream_lfm.maths.simd import CACHE_LINE_FLOATS
 from stream_lfm.maths.solve import Floats, aligned_zeros, gram_of
 
 MOST_FACTORS = 256
@@ -68,8 +69,9 @@ class ALS:
         by_user, by_item = entries_of(matrix)
         head = self._choose_head(by_user.values)
         user_weights, item_weights = self._weights(by_user), self._weights(by_item)
-        users = self.user_factors = aligned_zeros(matrix.shape[0], self.factors)
-        items = self.item_factors = aligned_zeros(matrix.shape[1], self.factors)
+        width = self.factors + -self.factors % CACHE_LINE_FLOATS  # so that no load straddles two lines
+        users = self.user_factors = aligned_zeros(matrix.shape[0], width)[:, : self.factors]
+        items = self.item_factors = aligned_zeros(matrix.shape[1], width)[:, : self.factors]
         items[:] = self._start(head, by_item)
         self.history = []
         for iteration in range(1, self.iterations + 1):
@@ -77,6 +79,7 @@ class ALS:
             self._half_iteration(head, items, users, by_item, item_weights)
             loss, rmse = measure_fit(head, users, items, *by_user, user_weights)
             self.history.append({"iteration": iteration, "loss": loss, "rmse": rmse * self.scale})
+        self.user_factors, self.item_factors = np.ascontiguousarray(users), np.ascontiguousarray(items)
         return self
 
     def predict(self, users: ArrayLike, items: ArrayLike) -> NDArray[np.float64]:

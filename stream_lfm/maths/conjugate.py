@@ -23,7 +23,19 @@ from stream_lfm.maths.simd import (
 )
 
 STEPS = 3
+_CACHED_FLOATS = 50_000
 _USUAL_SIZE = 32  # gets its own copy of the inner loop, in which the rows stay in registers
+
+
+@inlined
+def _rows_at(entries: tuple, first: int, size: int) -> tuple:
+    """A group of entries' rows. If they are too many to stay in the cache, later ones are prefetched."""
+    table, table_stride, numbers, _, _, count = entries
+    if count * size > _CACHED_FLOATS:
+        for e in range(first + 2 * GROUP, min(first + 3 * GROUP, count)):
+            for column in range(0, size, CACHE_LINE_FLOATS):
+                simd.prefetch(table, simd.as_int32(numbers)[e] * table_stride + column)
+    return groups.rows_at(table, table_stride, advance(numbers, first))
 
 
 @inlined
@@ -31,16 +43,28 @@ def _add_entries(
     result: Pointer, vector: Pointer, offset: float, target_share: float, entries: tuple, size: int
 ) -> float:
     """result += sum_j s_j y_j, with s_j = w_j (y_j.vector + offset - target_share t_j). Returns sum_j s_j."""
-    table, table_stride, numbers, targets, weights, count = entries
+    _, _, _, targets, weights, count = entries
     scale_sums = splat(0)
     for e in range(0, count, GROUP):
-        rows = groups.rows_at(table, table_stride, advance(numbers, e))
+        rows = _rows_at(entries, e, size)
         shifts = fma(splat(-target_share), load(targets, e), splat(offset))
         errors = simd.add(groups.dots(rows, vector, size), shifts)
         scales = multiply(errors, simd.load_first(weights, e, GROUP))
         scale_sums = simd.add(scale_sums, scales)
         groups.add_scaled(result, rows, scales, size)
     return simd.total(scale_sums)
+
+
+@inlined
+def _curvature(vector: Pointer, offset: float, entries: tuple, size: int) -> float:
+    """sum_j w_j (y_j.vector + offset)^2, which is all that the last step needs of the entries."""
+    _, _, _, _, weights, count = entries
+    sums = splat(0)
+    for e in range(0, count, GROUP):
+        rows = _rows_at(entries, e, size)
+        products = simd.add(groups.dots(rows, vector, size), splat(offset))
+        sums = fma(multiply(products, simd.load_first(weights, e, GROUP)), products, sums)
+    return simd.total(sums)
 
 
 @subroutine
@@ -112,7 +136,12 @@ def refine_range(
                 bias_lane = bias - column if has_bias else -1
                 store(probe, column, simd.with_lane(load(vector, column), bias_lane, target_share))
                 store(result, column, multiply(splat(ridge), load(vector, column)))
-            if size == _USUAL_SIZE:
+            bias_part = curvature = np.float32(0)
+            if step == STEPS and size == _USUAL_SIZE:
+                curvature = _curvature(probe, own_bias, entries, _USUAL_SIZE)
+            elif step == STEPS:
+                curvature = _curvature(probe, own_bias, entries, size)
+            elif size == _USUAL_SIZE:
                 bias_part = _add_entries(result, probe, own_bias, target_share, entries, _USUAL_SIZE)
             else:
                 bias_part = _add_entries(result, probe, own_bias, target_share, entries, size)
@@ -132,10 +161,12 @@ def refine_range(
                 )
 
             if step:
-                curvature = simd.dot(direction, product, width)
+                curvature += simd.dot(direction, product, width)
                 if not curvature > 0:
                     break
                 _add_scaled(x, x, -steepness / curvature, direction, width)
+                if step == STEPS:
+                    break
                 _add_scaled(gradient, gradient, -steepness / curvature, product, width)
             previous, steepness = steepness, simd.dot(gradient, gradient, width)
             if not steepness > 1e-20:
