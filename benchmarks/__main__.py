@@ -23,6 +23,7 @@ PARTS = {
     "features": features.others,
     "freshness": freshness.run,
     "http": features.http,
+    "beside-lookups": streaming.beside_lookups,
     "giant": streaming.giant,
     "shop": shop.calls,
     "million-items": shop.million_items,

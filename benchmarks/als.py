@@ -115,6 +115,7 @@ def _compare(head: str, matrix, factors: int, ours: Callable, peers: dict, accur
         with warnings.catch_warnings(action="ignore"):
             fit(matrix[:100], factors, 1)  # loads the library, so that the limit below reaches its BLAS
         with threadpool_limits(1, "blas"):  # as the peers advise: their own threads use the cores
+            fit(matrix, factors, 1)  # the first fit of a size pays for fresh memory
             set_up, _ = timed(fit, matrix, factors, 1)
             whole, model = timed(fit, matrix, factors, ITERATIONS)
         return (whole - set_up) / (ITERATIONS - 1), accuracy(model)

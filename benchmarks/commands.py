@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import als, workload
 from benchmarks.comparison import timed
-from benchmarks.rig import BACKLOG, THOUSANDS, Rig
+from benchmarks.rig import BACKLOG, Rig
 from benchmarks.streaming import flatness
 from benchmarks.table import Row, duration, markdown, megabytes, per_second
 
@@ -60,21 +60,17 @@ def start_up(rig: Rig) -> Iterator[Row]:
 
 def tenfold(rig: Rig) -> Iterator[Row | str]:
     """W times ten, through load, retrain and stream."""
-    store = rig.deploy(
-        "tenfold", workload.shuffled(10 * rig.scale), rig.sized(11 * (BACKLOG + THOUSANDS) + 10_000)
-    )
+    store = rig.deploy("tenfold", workload.shuffled(10 * rig.scale), rig.sized(11 * BACKLOG + 10_000))
     steps = [
         (f"`load` of {store.loaded:,} ratings", duration(store.load.seconds), store.load.peak_bytes),
         ("`retrain`", duration(store.training.seconds), store.training.peak_bytes),
     ]
-    for name, length, batch, baseline in (
-        ("backlog", BACKLOG, None, rig.backlog),
-        ("batches of 1,000", THOUSANDS, 1_000, rig.thousands),
-    ):
-        for times, stream in ((10, "stream times ten"), (1, "stream as on W")):
-            streamed = store.stream(store.take(rig.sized(times * length)), batch)
-            steps.append((f"`consume`, {name}, {stream}", per_second(streamed.rate), streamed.peak_bytes))
-            yield flatness(f"W times ten, {name}, {stream}", streamed.rate, baseline.rate, "W")
+    rate, on_w = (one.loaded / one.load.seconds for one in (store, rig.w))
+    yield flatness("W times ten, `load`", rate, on_w, "W", 1.3)
+    for length, growth in ((10 * BACKLOG, 1.5), (BACKLOG, 2.5)):
+        streamed, name = store.stream(store.take(rig.sized(length))), f"a backlog of {rig.sized(length):,}"
+        steps.append((f"`consume`, {name}", per_second(streamed.rate), streamed.peak_bytes))
+        yield flatness(f"W times ten, {name}", streamed.rate, rig.backlog.rate, "W", growth)
     cells = [(step, figure, megabytes(peak)) for step, figure, peak in steps]
     cells.append(("Redis, one generation", "", f"{store.redis_bytes_per_rating():.1f} B a rating"))
     yield markdown(("W times ten", "Time or rate", "Peak memory"), cells)

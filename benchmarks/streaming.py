@@ -1,22 +1,23 @@
 """Kafka to Redis: one worker's rate on a backlog, and how it changes with the store."""
 
+import threading
 import tracemalloc
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 
 from benchmarks import workload
-from benchmarks.rig import THOUSANDS, Rig
+from benchmarks.rig import BACKLOG, THOUSANDS, Rig
 from benchmarks.stream_peers import implicit_rates, river_rate
 from benchmarks.table import Row, markdown, megabytes, per_second
 from benchmarks.workload import Workload
+from stream_lfm import Recommender
 from stream_lfm.store.layout import Side
 from stream_lfm.store.servers import PendingWrites
 from stream_lfm.store.store import Store
 from stream_lfm.update.user_cache import UserCache
-
-_FLAT = 1 / 1.5  # the cost per event may grow by half
 
 
 def shuffled(rig: Rig) -> Iterator[Row]:
@@ -30,6 +31,24 @@ def shuffled(rig: Rig) -> Iterator[Row]:
     yield Row("Stream, shuffled, batches of 10,000", per_second(ours), against, ours / peer[best], 2)
     ours, against = rig.thousands.rate, f"implicit `partial_fit`: {per_second(peer[1_000])}"
     yield Row("Stream, shuffled, batches of 1,000", per_second(ours), against, ours / peer[1_000], 10)
+
+
+def beside_lookups(rig: Rig) -> Iterator[Row]:
+    """A backlog's rate when lookups make the worker keep its scripts short. It rates old pairs again."""
+    alone, stop = rig.backlog.rate, threading.Event()
+
+    def look_up() -> None:
+        while not stop.wait(0.01):
+            lfm.recommend("7")
+
+    with Recommender(rig.w.settings) as lfm, ThreadPoolExecutor(1) as thread:
+        looking = thread.submit(look_up)
+        try:
+            rate = rig.w.stream(rig.w.events.take(slice(rig.sized(BACKLOG)))).rate
+        finally:
+            stop.set()
+        looking.result()
+    yield flatness("Stream, shuffled, beside lookups", rate, alone, "with none", 2)
 
 
 def bursty(rig: Rig) -> Iterator[Row]:
@@ -58,8 +77,9 @@ def giant(rig: Rig) -> Iterator[Row]:
     yield flatness(f"One item with {crowd:,} ratings, batches of 1,000", after.rate, before, "without it")
 
 
-def flatness(work: str, rate: float, baseline: float, name: str) -> Row:
-    return Row(work, per_second(rate), f"{name}: {per_second(baseline)}", rate / baseline, _FLAT)
+def flatness(work: str, rate: float, baseline: float, name: str, growth: float = 1.5) -> Row:
+    """The cost per event may be `growth` times the baseline's."""
+    return Row(work, per_second(rate), f"{name}: {per_second(baseline)}", rate / baseline, 1 / growth)
 
 
 def worker_memory(rig: Rig) -> Iterator[Row | str]:

@@ -171,7 +171,7 @@ class Recommender(Lookups):
             for catalogue in files[1:]:
                 load_batches(store, settings, catalogue.batches(), train=False)
             loaded = load_batches(store, settings, batches, train=retrain)
-        self._reloader.await_follower()
+        self._reloader.load_live()
         return loaded
 
     def delete(self, user: Id, item: Id) -> None:
@@ -241,7 +241,7 @@ class Recommender(Lookups):
         return read_quality(self.store)
 
     def _switched(self, generation: Generation) -> Generation:
-        self._reloader.await_follower()
+        self._reloader.load_live()
         return generation
 
     def _flush(self) -> None:

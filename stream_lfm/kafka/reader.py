@@ -100,7 +100,7 @@ class Reader:
         self._polled_to: dict[int, int] = {}
         self._buffer: deque[tuple[int, Records]] = deque()
         self._broker_has_more = False
-        self._id_checked_at = 0.0
+        self._polled_at = self._id_checked_at = 0.0
         defaults = {
             "isolation_level": "read_committed",
             "auto_offset_reset": "none",
@@ -136,7 +136,7 @@ class Reader:
         while self._broker_has_more and count < self._limit and size < _BYTES_PER_READ:
             more_records, more_bytes = self._poll(_BACKLOG_WAIT_SECONDS)
             count, size = count + more_records, size + more_bytes
-        if self._buffer:
+        if self._buffer and self._polled_at > self._id_checked_at + _TOPIC_ID_SECONDS:
             self._check_topic_id()
         parts: dict[int, list[Records]] = {}
         room = self._limit
@@ -177,16 +177,16 @@ class Reader:
                 raise PositionError(
                     f"Topic {self._topic.name!r} does not continue where it was read"
                 ) from error
+        self._polled_at = time.monotonic()
         self._broker_has_more = short_of_end and size >= _BACKLOG_BYTES
         return count, size
 
     def _check_topic_id(self) -> None:
         """The client fetches by name, and would read on in a topic that was deleted and created again."""
-        if time.monotonic() - self._id_checked_at > _TOPIC_ID_SECONDS:
-            now = self._topic.metadata()
-            if now is None or len({now.id, self.metadata.id} - {NO_TOPIC_ID}) > 1:
-                raise PositionError(f"Topic {self._topic.name!r} is no longer the one that was being read")
-            self._id_checked_at = time.monotonic()
+        now = self._topic.metadata()
+        if now is None or len({now.id, self.metadata.id} - {NO_TOPIC_ID}) > 1:
+            raise PositionError(f"Topic {self._topic.name!r} is no longer the one that was being read")
+        self._id_checked_at = time.monotonic()
 
 
 def scan(

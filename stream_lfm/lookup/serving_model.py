@@ -247,7 +247,7 @@ class ModelReloader:
         if self._follower:
             self._follower.join()
 
-    def await_follower(self) -> None:
+    def load_live(self) -> None:
         """Make the next lookup use the live generation, which without a follower it does anyway."""
         if self._follower:
             self._refresh()

@@ -106,7 +106,7 @@ def _tables(store: Store, views: list[Snapshot], manifest: Manifest) -> Iterator
         for markers in view.markers(table):
             yield field_table(Kind.MARKER, markers, table)
     yield from map(event_table, _listings(store))
-    manifest.positions = _layers([view.positions for view in views], store.event_writer.floors)
+    manifest.positions = _layers([view.positions for view in views], store.event_writer.restore_offsets)
     manifest.notes, manifest.stored_settings = store.sources.notes(), store.stored_settings()
 
 

@@ -42,7 +42,7 @@ def load_batches(
     offered, applied, rejects, generation = 0, 0, [], None
     with dirty(solver):
         for events in read_ahead(KeyedEvents([batch]) for batch in _joined(batches)):
-            written = store.event_writer.write(events, solver.writer)
+            written = store.event_writer.write(events, solver.writer, bulk=True)
             offered += len(events.op)
             applied += len(written.rows)
             rejects += written.rejects

@@ -29,7 +29,8 @@ from stream_lfm.store.traffic import LookupTraffic
 
 # Lookups wait behind a script, whose time goes by the histories it appends to rather than by its events.
 _HISTORIES_BESIDE_LOOKUPS = 700  # about 2 ms
-_HISTORIES_PER_SCRIPT = 60_000
+_HISTORIES_PER_SCRIPT = 12_000
+_HISTORIES_PER_BULK_SCRIPT = 60_000
 _SMALL_WRITE = 1_000  # events, whose scripts are short enough as they are
 _EVENTS_PER_HISTORY = 32  # as far as a script's time goes
 _COST_OF_OTHER_OPS = 4  # in histories; also that of an event id
@@ -98,7 +99,7 @@ class EventWriter:
         impressions: Impressions,
         traffic: LookupTraffic,
         id_memory: float,
-        floors: RestoreOffsets,
+        restore_offsets: RestoreOffsets,
     ) -> None:
         self._servers = servers
         self._layout = layout
@@ -107,18 +108,19 @@ class EventWriter:
         self._traffic = traffic
         self._id_memory = id_memory
         self._checked = CheckedIds()
-        self.floors = floors
+        self.restore_offsets = restore_offsets
 
     def write(
         self,
         events: KeyedEvents,
         writer: str,
         *,
+        bulk: bool = False,
         id_memory: float | None = None,
         follow_merges: bool = True,
         before_sending: Callable[[], None] | None = None,
     ) -> Written:
-        """`writer` names the dirty flag to set, if any.
+        """`writer` names the dirty flag to set, if any. `bulk` allows long scripts, which cost less in all.
 
         Without `follow_merges`, forgetting a merged user leaves their account alone. `before_sending` may
         start work that is to overlap with Redis's.
@@ -133,7 +135,8 @@ class EventWriter:
         everywhere = events.op == Op.DELETE_ITEM
         is_large = len(events.op) + len(events.rejects) > _SMALL_WRITE
         with self._traffic.watch() if is_large else nullcontext(False) as has_lookups:
-            limit = _HISTORIES_BESIDE_LOOKUPS if has_lookups else _HISTORIES_PER_SCRIPT
+            usual = _HISTORIES_PER_BULK_SCRIPT if bulk else _HISTORIES_PER_SCRIPT
+            limit = _HISTORIES_BESIDE_LOOKUPS if has_lookups else usual
             limit = events.slice_limit = events.slice_limit or limit
             queues = [
                 list(self._slices(write, shard, (homes == shard.number) | everywhere, limit))
@@ -156,7 +159,7 @@ class EventWriter:
         ]
         for piece in _cut(write, shard, rows, set_aside, limit):
             for batch, span in enumerate(events.spans):
-                for positions in self.floors.get(span.source, []) if span else []:
+                for positions in self.restore_offsets.get(span.source, []) if span else []:
                     for number, position in enumerate(positions):
                         if span and position > span.start:
                             piece.skip_before(batch, position, among=(number, len(positions)))

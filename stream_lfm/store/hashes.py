@@ -12,6 +12,7 @@ from stream_lfm.store.servers import Servers, Started
 
 # Bulk work holds Redis for a millisecond or two at a time: a live batch may wait that long per round trip.
 ROWS_PER_CALL = 500
+_ROWS_PER_SCAN = 2_000  # which only reads
 
 
 def read_fields(servers: Servers, layout: Layout, name: str, keys: Keys) -> list[bytes | None]:
@@ -38,8 +39,9 @@ def scan_shards(servers: Servers, layout: Layout, name: str) -> Iterator[tuple[K
     """The keys and values of every shard's hash, in pieces; Redis reads the next meanwhile."""
 
     def ask() -> Started:
-        return servers.start(shard.call("HSCAN", name, at, "COUNT", ROWS_PER_CALL) for shard, at in cursors)
+        return servers.start(shard.call("HSCAN", name, at, "COUNT", count) for shard, at in cursors)
 
+    count = _ROWS_PER_SCAN // len(layout.shards) + 1
     cursors = [(shard, b"0") for shard in layout.shards]
     asked = ask()
     while cursors:

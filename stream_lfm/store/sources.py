@@ -86,9 +86,9 @@ class Sources:
         """Lower every shard that is beyond `position` to it: the source has new events there."""
         control = self._layout.control
         if stored := self._servers.one(control.call("HGET", "description", "floors")):
-            floors = msgspec.json.decode(stored)
-            floors[source] = [[min(at, position) for at in layer] for layer in floors.get(source, [])]
-            self._servers.one(control.call("HSET", "description", "floors", msgspec.json.encode(floors)))
+            offsets = msgspec.json.decode(stored)
+            offsets[source] = [[min(at, position) for at in layer] for layer in offsets.get(source, [])]
+            self._servers.one(control.call("HSET", "description", "floors", msgspec.json.encode(offsets)))
         calls = [
             shard.script("move", ["positions"], source, position, "down") for shard in self._layout.shards
         ]

@@ -51,7 +51,7 @@ class Description(NamedTuple):
 
     feedback: Literal["ratings", "implicit"]
     shards: int
-    floors: RestoreOffsets
+    restore_offsets: RestoreOffsets
 
 
 class Store:
@@ -264,7 +264,7 @@ class Store:
             impressions,
             LookupTraffic(self.server_facts),
             settings.event_id_memory,
-            description.floors,
+            description.restore_offsets,
         )
         merges = UserMerges(servers, layout, histories, pairs, writer, markers, types, impressions)
         self.erasure = Erasure(

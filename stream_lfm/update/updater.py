@@ -29,7 +29,7 @@ _ENTRIES_PER_CHUNK = 5_000_000  # about half a second, after which a worker shou
 # Work on deferred rows, in entries: at most a few milliseconds at a time.
 _SPARE_PER_SECOND = 250_000
 _SPARE_AT_ONCE = 15_000
-_BATCH_SHARE_OF_STORE = 0.1
+_BATCH_SHARE_OF_STORE = 0.25
 _PREDICTIONS_AT_ONCE = 10_000
 _LARGEST_SURPRISE = 30.0  # in ordinary events
 

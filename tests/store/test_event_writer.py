@@ -142,7 +142,7 @@ def test_each_catalogue_field_keeps_its_latest_value(settings):
 def test_event_ids_that_expire_together_go_a_few_with_each_write(settings):
     direct = Direct(settings, shards=1, event_id_memory=0)
     loaded = direct.batch([rate("u", "a", 1, event_id=str(number)) for number in range(2_500)], 0)
-    direct.store.event_writer.write(KeyedEvents([loaded]), "")
+    direct.store.event_writer.write(KeyedEvents([loaded]), "", bulk=True)
     left = []
     for position in range(2_500, 2_503):
         direct.apply([rate("u", "a", 1)], position)
