@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import shutil
 import signal
 import socket
 import threading
@@ -110,3 +111,5 @@ def _work(settings: Settings, listener: socket.socket, folder: Path) -> None:
     configure_logging(settings)
     threading.Thread(target=stop_with_parent, daemon=True).start()
     _serve(settings, listener, signals, folder)
+    if (parent := multiprocessing.parent_process()) and not parent.is_alive():
+        shutil.rmtree(folder, ignore_errors=True)  # the other workers are removing it too

@@ -45,12 +45,13 @@ def test_metrics_count_every_worker_and_sigterm_exits_0(run_cli, filled, workers
     assert is_closed(url)
 
 
-def test_workers_end_with_a_killed_supervisor(run_cli, filled):
-    server, url = start(run_cli, filled, "--workers", 2)
+def test_workers_end_with_a_killed_supervisor(run_cli, filled, tmp_path):
+    server, url = start(run_cli, filled, "--workers", 2, env={"TMPDIR": str(tmp_path)})
     with client(url) as api:
         ok(api.get("/readyz"))
+    [shared] = tmp_path.glob("*/model")
     server.kill()
-    wait_until(lambda: is_closed(url))
+    wait_until(lambda: is_closed(url) and not shared.exists())
 
 
 def test_a_server_that_slept_through_generations_catches_up(run_cli, settings):
