@@ -29,7 +29,7 @@ from stream_lfm.store.traffic import LookupTraffic
 
 # Lookups wait behind a script, whose time goes by the histories it appends to rather than by its events.
 _HISTORIES_BESIDE_LOOKUPS = 700  # about 2 ms
-_HISTORIES_PER_SCRIPT = 12_000
+_HISTORIES_PER_SCRIPT = 7_000
 _HISTORIES_PER_BULK_SCRIPT = 60_000
 _SMALL_WRITE = 1_000  # events, whose scripts are short enough as they are
 _EVENTS_PER_HISTORY = 32  # as far as a script's time goes

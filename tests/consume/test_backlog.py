@@ -16,12 +16,12 @@ from tests.support.consuming import clicks, drain
 from tests.support.direct import Direct
 from tests.support.plain_merge import plain_merge
 
-HISTORY, BACKLOG = clicks(0, 10_000), clicks(10_000, 12_500)
+HISTORY, BACKLOG = clicks(0, 4_000), clicks(4_000, 6_500)
 
 
 @pytest.fixture
 def direct(counting, monkeypatch):
-    """A store whose tenth is 1,000 ratings, behind a topic that is read 250 records at a time."""
+    """A store whose quarter is 1,000 ratings, behind a topic that is read 250 records at a time."""
     monkeypatch.setattr("stream_lfm.settings.kafka._RECORDS_PER_WRITE", 250)
     direct = Direct(counting)
     direct.ingest(*HISTORY)
@@ -50,7 +50,7 @@ def step_until(loop, direct, stored):
 @pytest.mark.parametrize(
     ("max_batch", "solved_at"), [(10**7, [1_000, 2_000, 2_500]), (750, [750, 1_500, 2_250, 2_500])]
 )
-def test_a_batch_ends_at_a_tenth_of_the_store_at_max_batch_or_with_the_backlog(direct, max_batch, solved_at):
+def test_a_batch_ends_at_a_quarter_of_the_store_at_max_batch_or_at_the_end(direct, max_batch, solved_at):
     seen = set()
     with loop_of(replace(direct.settings, max_batch=max_batch)) as loop:
         while len(BACKLOG) not in seen:
