@@ -48,7 +48,7 @@ def step_until(loop, direct, stored):
 
 
 @pytest.mark.parametrize(
-    ("max_batch", "solved_at"), [(10**7, [1_000, 2_000, 2_500]), (750, [750, 1_500, 2_250, 2_500])]
+    ("max_batch", "solved_at"), [(10**7, [1_000, 2_250, 2_500]), (750, [750, 1_500, 2_250, 2_500])]
 )
 def test_a_batch_ends_at_a_quarter_of_the_store_at_max_batch_or_at_the_end(direct, max_batch, solved_at):
     seen = set()
