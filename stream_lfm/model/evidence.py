@@ -4,6 +4,7 @@ A score is `factors . query + boost`. Every shape is linear in its features' wei
 to the boost, so one exact search serves any set of signals.
 """
 
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from stream_lfm.maths import simd
 from stream_lfm.maths.jit import kernel, reads
+from stream_lfm.maths.parallel import run_chunks, split_evenly
 from stream_lfm.maths.problem import TABLE
 from stream_lfm.maths.simd import CACHE_LINE_FLOATS
 from stream_lfm.maths.solve import Floats
@@ -54,7 +56,7 @@ class ItemFeatures:
         return self._features[:, rows]
 
     def add_to(self, query: Floats, boost: Floats, weights: Floats) -> None:
-        _add_features(self._features, weights, boost)
+        run_chunks(partial(_add_features, self._features, weights, boost), split_evenly(len(boost), row_ns=1))
 
     def explain(self, row: int, weights: Floats, parts: NDArray[np.float64]) -> None:
         parts[-1] += self._features[:, row] @ weights
@@ -63,10 +65,10 @@ class ItemFeatures:
         return False
 
 
-@kernel((reads(float32, 2), reads(float32), float32[::1]))
-def _add_features(features: Floats, weights: Floats, boost: Floats) -> None:
-    for start in range(0, len(boost), _BLOCK):
-        scores = boost[start : start + _BLOCK]
+@kernel((reads(float32, 2), reads(float32), float32[::1], int64, int64))
+def _add_features(features: Floats, weights: Floats, boost: Floats, first: int, stop: int) -> None:
+    for start in range(first, stop, _BLOCK):
+        scores = boost[start : min(start + _BLOCK, stop)]
         for feature in range(len(weights)):
             values, weight = features[feature, start:], weights[feature]
             for row in range(len(scores) if weight else 0):

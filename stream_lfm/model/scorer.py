@@ -14,6 +14,7 @@ from stream_lfm.model.signals import Blend, Profile, Weights, weights_of
 from stream_lfm.model.table import ItemTable, Mask
 
 ABSENCE_HALF_LIFE = 25 * 86_400e6
+_FEW_AMONG = 500  # rows of a table so many times their number are quicker to score by themselves
 
 Ranked = tuple[NDArray[np.int64], Floats]
 
@@ -82,6 +83,8 @@ class UserScorer:
         )
 
     def scores(self, rows: Numbers | None = None) -> Floats:
+        if rows is not None and self.table.size > _FEW_AMONG * max(len(rows), 100):
+            return self.blend.scores(rows)
         (query, boost), chosen = self.blend.totals, slice(None) if rows is None else rows
         return np.vecdot(self.table.factors[chosen], query) + boost[chosen]
 

@@ -221,6 +221,10 @@ class Blend:
         self.weights = {name: weights[name] @ self.situation for name in self.evidence}
         self._totals: tuple[Floats, Floats] | None = None
 
+    def scores(self, rows: Numbers) -> Floats:
+        parts = [self.weights[name] @ evidence.features(rows) for name, evidence in self.evidence.items()]
+        return np.sum(parts, axis=0, dtype=np.float32)
+
     @property
     def totals(self) -> tuple[Floats, Floats]:
         """The query and the boost of each item."""

@@ -156,3 +156,17 @@ def test_an_item_with_only_a_title_is_listed_for_those_who_like_such_items():
         contributions, rest = taste.explain(rows[0])
         assert contributions.sum() + rest == pytest.approx(scores[0], rel=1e-4)
     assert set(basket(model, [121]).top(5, ~new)[0] % 4) == {1}
+
+
+@pytest.mark.parametrize("feedback", ["ratings", "implicit"])
+def test_a_few_rows_score_by_themselves_as_they_do_among_all(feedback, monkeypatch):
+    """The last twenty items have only a title."""
+    model = model_of(
+        grouped_log(), feedback, titles=[f"kind{item % 4} word{item % 7}" for item in range(140)]
+    )
+    monkeypatch.setattr("stream_lfm.model.scorer._FEW_AMONG", 0)
+    rows, weights = np.arange(139, 0, -3), signals.starting_weights(model.params)
+    for user in range(10):
+        taste = UserScorer(model.table, *history_of(model.rows, user), weights=weights)
+        assert "new items" in taste.blend.evidence
+        np.testing.assert_allclose(taste.scores(rows), taste.scores()[rows], atol=1e-4)
