@@ -30,7 +30,9 @@ from stream_lfm.store.traffic import LookupTraffic
 # Lookups wait behind a script, whose time goes by the histories it appends to rather than by its events.
 _HISTORIES_BESIDE_LOOKUPS = 700  # about 2 ms
 _HISTORIES_PER_SCRIPT = 7_000
-_HISTORIES_PER_BULK_SCRIPT = 60_000
+# A load into a large store gains most from long scripts, so it makes them as long as Redis's speed allows.
+_HISTORIES_PER_BULK_SCRIPT = 60_000, 300_000  # at least, and at most
+_BULK_SCRIPT_SECONDS = 1.2
 _SMALL_WRITE = 1_000  # events, whose scripts are short enough as they are
 _EVENTS_PER_HISTORY = 32  # as far as a script's time goes
 _COST_OF_OTHER_OPS = 4  # in histories; also that of an event id
@@ -108,6 +110,7 @@ class EventWriter:
         self._traffic = traffic
         self._id_memory = id_memory
         self._checked = CheckedIds()
+        self._bulk_limit = _HISTORIES_PER_BULK_SCRIPT[0]
         self.restore_offsets = restore_offsets
 
     def write(
@@ -135,7 +138,7 @@ class EventWriter:
         everywhere = events.op == Op.DELETE_ITEM
         is_large = len(events.op) + len(events.rejects) > _SMALL_WRITE
         with self._traffic.watch() if is_large else nullcontext(False) as has_lookups:
-            usual = _HISTORIES_PER_BULK_SCRIPT if bulk else _HISTORIES_PER_SCRIPT
+            usual = self._bulk_limit if bulk else _HISTORIES_PER_SCRIPT
             limit = _HISTORIES_BESIDE_LOOKUPS if has_lookups else usual
             limit = events.slice_limit = events.slice_limit or limit
             queues = [
@@ -148,7 +151,12 @@ class EventWriter:
             if before_sending:  # what it starts needs the interpreter, and would slow the building of calls
                 calls = list(calls)
                 before_sending()
-            return self._complete(queues, sent, calls, in_turn=has_lookups)
+            began, slices = time.monotonic(), [piece for queue in queues for piece in queue]
+            written = self._complete(queues, sent, calls, in_turn=has_lookups)
+            if bulk:
+                rate = sum(piece.history_count for piece in slices) / (time.monotonic() - began)
+                self._bulk_limit = int(np.clip(rate * _BULK_SCRIPT_SECONDS, *_HISTORIES_PER_BULK_SCRIPT))
+            return written
 
     def _slices(
         self, write: _Write, shard: Shard, wanted: NDArray[np.bool_], limit: int
@@ -259,6 +267,7 @@ class Slice:
         ranges: dict[int, tuple[int, int]],
     ) -> None:
         self.rejects = set_aside
+        self.history_count = 0  # that its last call appends to
         self._write = write
         self._events = write.events
         self._shard = shard
@@ -319,6 +328,7 @@ class Slice:
         rated, forgotten = ops <= Op.DELETE, ordering.markers[markers.FORGOTTEN]
         users, user_arguments = self._appends(Side.USER, rows[rated], times[rated], recheck=bool(held[0]))
         items, item_arguments = self._appends(Side.ITEM, rows[rated], times[rated], recheck=bool(held[1]))
+        self.history_count = len(users) + len(items)
         impression_keys, impressions = write.impressions.script_part(shard, events, rows, times)
         spans = [span for batch, span in enumerate(events.spans) if span and batch in self._ranges]
         reject_users = np.array([key for _, key, reject in self.rejects if reject.user], np.int64)
